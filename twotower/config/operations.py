@@ -1,0 +1,24 @@
+"""Settings that judge, keep or place a build without changing it."""
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt
+
+from twotower.config.section import Section
+
+
+class Gate(Section):
+    tolerance: float = Field(0.05, ge=0, le=1)
+    """The share of the live version's recall that a candidate may lose, beyond noise."""
+    shift: float = Field(0.2, ge=0, le=1)
+    """How far the catalogue's size, a column's filled share or the rows left out may move."""
+
+
+class Prune(Section):
+    keep: NonNegativeInt = 3
+    """How many rollback targets stay."""
+    grace_hours: NonNegativeFloat = 48
+    """How long any other version stays after it left service, or after it was built."""
+
+
+class Spark(Section):
+    master: str = "local[*]"
+    conf: dict[str, str | int | float | bool] = {}

@@ -1,0 +1,30 @@
+"""What every table of twotower.toml has in common."""
+
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
+
+
+def resolve(location: str, base: Path) -> str:
+    """Return an absolute path or a URL. URLs are stored and logged, so they hold no secrets."""
+    if not location:
+        raise ValueError("is empty")
+    if "://" not in location:
+        return str(base.absolute() / Path(location).expanduser())
+    url = urlsplit(location)
+    if url.password or ":" in location.partition("://")[2].rpartition("@")[0] or "=" in url.query:
+        raise ValueError("a URL may not hold credentials or options; set them in the environment")
+    return location.removeprefix("file://").rstrip("/")
+
+
+def _from_config_file(location: str, info: ValidationInfo) -> str:
+    return resolve(location, (info.context or {}).get("base", Path()))
+
+
+Location = Annotated[str, AfterValidator(_from_config_file)]

@@ -1,0 +1,7 @@
+"""What a version does with a request."""
+
+from twotower.config.section import Section
+
+
+class Serve(Section):
+    exclude_seen: bool = True

@@ -1,0 +1,38 @@
+"""Errors that users are meant to read. Each gives the place, what was found and the way out."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class TwoTowerError(Exception):
+    """The base of every error that twotower raises on purpose."""
+
+    exit_status = 1
+
+
+class InputError(TwoTowerError):
+    """Bad usage, config, input or request. Trying again cannot help."""
+
+    exit_status = 2
+
+
+class RefusedError(TwoTowerError):
+    """The gate refused a version."""
+
+    exit_status = 3
+
+
+class DamagedError(TwoTowerError):
+    """A version's files are missing, changed, or do not belong together."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}, from the {extra} extra.\n"
+            f'In a clone of twotower, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,1 @@
+"""One file a step: each reads sealed outputs and writes one of its own."""

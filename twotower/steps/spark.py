@@ -1,0 +1,79 @@
+"""The one Spark session of a process, and what it must be configured with."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from twotower.config.operations import Spark
+from twotower.errors import TwoTowerError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+JAVA = 17
+
+
+def spark_conf(settings: Spark) -> dict[str, str]:
+    """The properties for the CLI's session and for spark-submit alike."""
+    conf = {
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.caseSensitive": "true",
+        "spark.sql.legacy.parquet.nanosAsLong": "true",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.driver.memory": "4g",
+    }
+    if settings.master.startswith("local"):
+        logging = Path(__file__).with_name("log4j2.properties").as_uri()
+        conf |= {
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.bindAddress": "127.0.0.1",
+            "spark.driver.defaultJavaOptions": (
+                f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC"
+            ),
+            "spark.pyspark.python": sys.executable,
+            "spark.shuffle.compress": "false",
+        }
+    given = {
+        key: str(value).lower() if isinstance(value, bool) else str(value)
+        for key, value in settings.conf.items()
+    }
+    return conf | given
+
+
+@cache
+def check_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    java = shutil.which(str(Path(home, "bin", "java")) if home else "java")
+    banner = subprocess.run([java, "-version"], capture_output=True).stderr if java else b""
+    found = re.search(rb'version "(\d+)', banner)
+    if not found or int(found[1]) < JAVA:
+        where = f"JAVA_HOME ({home})" if home else "PATH"
+        raise TwoTowerError(
+            f"Spark needs Java {JAVA} or newer, and there is none on {where}.\n"
+            "On Debian or Ubuntu, run: sudo apt-get install default-jre-headless"
+        )
+
+
+def session(settings: Spark) -> "SparkSession":
+    """Start Spark, or return the running session. Under spark-submit, its flags decide."""
+    from pyspark.sql import SparkSession
+
+    if running := SparkSession.getActiveSession():
+        return running
+    builder = SparkSession.builder.appName("twotower")
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        check_java()
+        conf = spark_conf(settings)
+        # Without these, an unactivated venv's workers would start the system's Python.
+        os.environ.setdefault("PYSPARK_PYTHON", conf.get("spark.pyspark.python", sys.executable))
+        os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
+        if settings.master.startswith("local"):
+            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+        builder = builder.master(settings.master).config(map=dict(conf))
+    return builder.getOrCreate()

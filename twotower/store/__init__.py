@@ -1,0 +1,1 @@
+"""Versions, the release log and the folders of runs."""

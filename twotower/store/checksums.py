@@ -1,0 +1,17 @@
+"""Checksums find damage and mix-ups, not attacks, so they can be as fast as the disk."""
+
+import hashlib
+from pathlib import Path
+from typing import Any, cast
+
+import xxhash
+
+
+def checksum(path: Path) -> str:
+    """Digest a file, or the names and contents of a folder's files."""
+    if path.is_dir():
+        files = sorted(file for file in path.rglob("*") if file.is_file())
+        listing = "".join(f"{file.relative_to(path)} {checksum(file)}\n" for file in files)
+        return xxhash.xxh3_128_hexdigest(listing.encode())
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, cast(Any, xxhash.xxh3_128)).hexdigest()

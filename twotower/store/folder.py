@@ -1,0 +1,97 @@
+"""A folder of a run's workdir, as Spark, pyarrow and plain file code each need it."""
+
+import atexit
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from pyarrow import fs
+
+
+@cache
+def _filesystem(root: str) -> fs.FileSystem:
+    return fs.FileSystem.from_uri(root.replace("s3a://", "s3://"))[0]
+
+
+@dataclass(frozen=True)
+class Folder:
+    """An absolute path or a URL. It pickles, so executors get the location and not the data."""
+
+    url: str
+
+    def __truediv__(self, name: str) -> "Folder":
+        return Folder(f"{self.url}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.url
+
+    @property
+    def spark(self) -> str:
+        """The location for Spark's writers. A bare path would mean HDFS on a Hadoop cluster."""
+        return f"file://{self.url}" if self.is_local else self.url
+
+    @property
+    def filesystem(self) -> fs.FileSystem:
+        if self.is_local:
+            return fs.LocalFileSystem()
+        return _filesystem("/".join(self.url.split("/")[:3]))
+
+    @property
+    def path(self) -> str:
+        """The location within `filesystem`."""
+        if self.is_local:
+            return self.url
+        scheme, _, rest = self.url.partition("://")
+        return "/" + rest.partition("/")[2] if scheme in ("hdfs", "viewfs") else rest
+
+    def exists(self) -> bool:
+        return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
+
+    def make(self) -> "Folder":
+        self.filesystem.create_dir(self.path)
+        return self
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_dir(self.path)
+
+    def files(self) -> list[str]:
+        """The data files below this folder, relative to it, in name order."""
+        selector = fs.FileSelector(self.path, recursive=True, allow_not_found=True)
+        return sorted(
+            info.path[len(self.path) + 1 :]
+            for info in self.filesystem.get_file_info(selector)
+            if info.is_file and not info.base_name.startswith(("_", "."))
+        )
+
+    def fetch(self) -> Path:
+        """This sealed folder on local disk: itself, or a copy that lasts as long as the process."""
+        return Path(self.url) if self.is_local else _download(self)
+
+    def upload(self, source: Path) -> None:
+        """Copy the contents of a local folder here."""
+        self.make()
+        fs.copy_files(str(source), self.path, destination_filesystem=self.filesystem)
+
+    @contextmanager
+    def writing(self) -> Iterator[Path]:
+        """Yield a local folder whose contents are here when the block ends."""
+        if self.is_local:
+            yield Path(self.make().url)
+            return
+        with tempfile.TemporaryDirectory(prefix="twotower-") as scratch:
+            yield Path(scratch)
+            self.upload(Path(scratch))
+
+
+@cache
+def _download(folder: Folder) -> Path:
+    copy = tempfile.mkdtemp(prefix="twotower-")
+    atexit.register(shutil.rmtree, copy, ignore_errors=True)
+    fs.copy_files(folder.path, copy, source_filesystem=folder.filesystem)
+    return Path(copy)
