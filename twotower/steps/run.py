@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from twotower.config import Config, Settings
 from twotower.errors import TwoTowerError
 from twotower.steps.spark import session
+from twotower.store.checksums import digest
 from twotower.store.folder import Folder
 from twotower.store.records import Facts, Plan
 from twotower.store.store import Store
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
 
 # What a step writes below this name in its folder becomes part of the version.
 VERSION = "version"
+
+
+def runs_folder(config: Config) -> Folder:
+    """Apart for each store, so that projects which share a workdir never prune each other's."""
+    return Folder(config.workdir) / "runs" / digest(config.store)[:8]
 
 
 @dataclass
@@ -40,17 +46,17 @@ class Run:
     @property
     def folder(self) -> Folder:
         """This run's place in the workdir. It outlives a failed attempt, as checkpoints must."""
-        return Folder(self.config.workdir) / "runs" / self.plan.version
+        return runs_folder(self.config) / self.plan.version
 
     def output(self, step: str) -> Folder:
-        return Folder(self.store.seals(self.plan.version)[step].folder)
+        return Folder(self.store.runs.seals(self.plan.version)[step].folder)
 
     def facts(self, step: str) -> Facts:
-        return self.store.seals(self.plan.version)[step].facts
+        return self.store.runs.seals(self.plan.version)[step].facts
 
     def parts(self) -> list[Folder]:
         """The sealed steps' shares of the version."""
-        seals = self.store.seals(self.plan.version).values()
+        seals = self.store.runs.seals(self.plan.version).values()
         return [part for seal in seals if (part := Folder(seal.folder) / VERSION).exists()]
 
     def part(self, name: str) -> Folder:

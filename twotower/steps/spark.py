@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from twotower.config.operations import Spark
 from twotower.errors import TwoTowerError
+from twotower.store.folder import Folder
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
 JAVA = 17
 
@@ -77,3 +78,8 @@ def session(settings: Spark) -> "SparkSession":
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
         builder = builder.master(settings.master).config(map=dict(conf))
     return builder.getOrCreate()
+
+
+def read(spark: "SparkSession", folder: Folder) -> "DataFrame":
+    """Read a folder of Parquet parts. Spark would take brackets in its path for a glob."""
+    return spark.read.parquet(re.sub(r"([\\\[\]{}*?])", r"\\\1", folder.spark))

@@ -1,6 +1,7 @@
 """Checksums find damage and mix-ups, not attacks, so they can be as fast as the disk."""
 
 import hashlib
+import json
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,3 +16,8 @@ def checksum(path: Path) -> str:
         return xxhash.xxh3_128_hexdigest(listing.encode())
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, cast(Any, xxhash.xxh3_128)).hexdigest()
+
+
+def digest(value: object) -> str:
+    """Digest anything that JSON can spell."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True).encode())

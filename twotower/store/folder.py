@@ -69,6 +69,10 @@ class Folder:
             if info.is_file and not info.base_name.startswith(("_", "."))
         )
 
+    def folders(self) -> list[str]:
+        selector = fs.FileSelector(self.path, allow_not_found=True)
+        return [i.base_name for i in self.filesystem.get_file_info(selector) if not i.is_file]
+
     def fetch(self) -> Path:
         """This sealed folder on local disk: itself, or a copy that lasts as long as the process."""
         return Path(self.url) if self.is_local else _download(self)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from twotower.config import Settings
+from twotower.config.operations import Gate
 
 FORMAT = 1
 Facts = dict[str, Any]
@@ -38,12 +39,24 @@ class Plan(BaseModel, frozen=True):
     """Whose towers a re-embed reuses, or a warm start continues from."""
     previous: str | None = None
     """The version that remembers the items which have since left the catalogue."""
+    night_at: datetime
+    """When the night that trained these towers was planned."""
     fresh_as_of: datetime
     """The as-of at which these towers' line last trained from nothing."""
     catches_up: bool = False
     """A re-embed of towers that are not live yet, because a newer catalogue overtook them."""
     encoders: dict[str, str] = {}
     """The pinned revision of each pretrained encoder."""
+
+    @property
+    def night(self) -> tuple[datetime, datetime]:
+        """Orders towers: by as-of, and a corrected export after the one that it corrects."""
+        return self.as_of, self.night_at
+
+    def has_older_catalog_than(self, other: "Plan") -> bool:
+        if self.inputs.get("catalog") == other.inputs.get("catalog"):
+            return False
+        return (self.catalog_time, self.planned_at) < (other.catalog_time, other.planned_at)
 
 
 class Seal(BaseModel, frozen=True):
@@ -60,8 +73,51 @@ class Manifest(BaseModel, frozen=True):
     format: int = FORMAT
     plan: Plan
     sealed_at: datetime = Field(default_factory=now)
-    files: dict[str, str]
-    """The checksum of every file, by its path in the version's folder."""
+    files: dict[str, tuple[int, str]]
+    """The size and checksum of every file, by its path in the version's folder."""
     facts: dict[str, Facts]
     """What each step reported, by step."""
     seconds: dict[str, float]
+
+
+class Check(BaseModel, frozen=True):
+    """One question of the gate. `passed` is None where it could not be judged."""
+
+    name: str
+    passed: bool | None
+    message: str
+
+
+class Quality(BaseModel, frozen=True):
+    """Recall@k on the gate's held-out events."""
+
+    as_of: datetime
+    users: int
+    k: int
+    recall: float
+    bestsellers: float
+    live: float | None = None
+    noise: float
+    """The standard error of the lead over the bestsellers."""
+
+
+class Verdict(BaseModel, frozen=True):
+    """What the gate found. It lies beside the version, and is redone when the live one changes."""
+
+    version: str
+    against: str | None
+    gate: Gate
+    checks: list[Check]
+    quality: Quality | None = None
+    earlier: list[Quality] = []
+    """The quality of the nights that were live before, oldest first."""
+    facts: Facts = {}
+    """What the report shows beyond the checks."""
+
+    @property
+    def failed(self) -> list[Check]:
+        return [check for check in self.checks if check.passed is False]
+
+
+def iso(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")

@@ -1,0 +1,33 @@
+"""Local copies of a remote store's versions, shared by the processes of one user."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from twotower.store.checksums import digest
+
+KEEP = 2
+# Longer than it takes to open a version. Once open, it is mapped and outlives its files.
+IN_USE_SECONDS = 600
+
+
+@contextmanager
+def cached(location: str, version: str) -> Iterator[Path]:
+    """Yield a version's folder in the cache, locked; then drop the copies used longest ago."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "twotower").expanduser()
+    root = Path(os.environ.get("TWOTOWER_CACHE") or default) / digest(location)[:16]
+    root.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds users' histories
+    with (root / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        folder = root / version
+        folder.mkdir(exist_ok=True)
+        yield folder
+        folder.touch()
+        copies = sorted((copy.stat().st_mtime, copy) for copy in root.iterdir() if copy.is_dir())
+        for used, copy in copies[:-KEEP]:
+            if time.time() - used > IN_USE_SECONDS:
+                shutil.rmtree(copy)
