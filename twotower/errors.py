@@ -21,6 +21,10 @@ class RefusedError(TwoTowerError):
 
     exit_status = 3
 
+    def __init__(self, message: str, version: str) -> None:
+        super().__init__(message)
+        self.version = version
+
 
 class DamagedError(TwoTowerError):
     """A version's files are missing, changed, or do not belong together."""

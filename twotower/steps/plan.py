@@ -73,7 +73,9 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
     if config.catalog is None:
         raise InputError("A re-embed reads the catalogue, and the config has no [catalog].")
     old = parent.settings.catalog
-    features = {key: getattr(old or type(config.catalog).model_construct(), key) for key in FEATURES}
+    features = {
+        key: getattr(old or type(config.catalog).model_construct(), key) for key in FEATURES
+    }
     catalog = config.catalog.model_copy(update=features)
     settings = parent.settings.model_copy(
         update={"catalog": catalog, "index": config.index, "serve": config.serve}

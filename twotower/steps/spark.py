@@ -25,6 +25,8 @@ def spark_conf(settings: Spark) -> dict[str, str]:
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.caseSensitive": "true",
         "spark.sql.legacy.parquet.nanosAsLong": "true",
+        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+        "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.driver.memory": "4g",
@@ -38,7 +40,7 @@ def spark_conf(settings: Spark) -> dict[str, str]:
                 f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC"
             ),
             "spark.pyspark.python": sys.executable,
-            "spark.shuffle.compress": "false",
+            "spark.sql.shuffle.partitions": str(8 * (os.cpu_count() or 1)),
         }
     given = {
         key: str(value).lower() if isinstance(value, bool) else str(value)
@@ -57,7 +59,7 @@ def check_java() -> None:
         where = f"JAVA_HOME ({home})" if home else "PATH"
         raise TwoTowerError(
             f"Spark needs Java {JAVA} or newer, and there is none on {where}.\n"
-            "On Debian or Ubuntu, run: sudo apt-get install default-jre-headless"
+            "On Debian or Ubuntu, run: sudo apt-get install openjdk-17-jre-headless"
         )
 
 

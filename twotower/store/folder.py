@@ -11,6 +11,8 @@ from pathlib import Path
 
 from pyarrow import fs
 
+from twotower.store.objects import sync
+
 
 @cache
 def _filesystem(root: str) -> fs.FileSystem:
@@ -72,6 +74,12 @@ class Folder:
     def folders(self) -> list[str]:
         selector = fs.FileSelector(self.path, allow_not_found=True)
         return [i.base_name for i in self.filesystem.get_file_info(selector) if not i.is_file]
+
+    def sync(self) -> None:
+        """Wait until the files are on disk, so that a seal never outlives them in a power cut."""
+        if self.is_local:
+            for path in Path(self.url).rglob("*"):
+                sync(path)
 
     def fetch(self) -> Path:
         """This sealed folder on local disk: itself, or a copy that lasts as long as the process."""

@@ -77,11 +77,11 @@ class Objects:
         self.root.mkdir(parents=True, exist_ok=True)
         try:
             obstore.put(self._store, draft, content)
-            _sync(self.root / draft)
+            sync(self.root / draft)
             obstore.rename(self._store, draft, key, overwrite=overwrite)
         finally:
             (self.root / draft).unlink(missing_ok=True)
-        _sync((self.root / key).parent)
+        sync((self.root / key).parent)
 
     def listing(self, folder: str, after: str | None = None) -> dict[str, tuple[int, datetime]]:
         """The size and time of each object below a folder, by its name within the folder."""
@@ -112,7 +112,7 @@ class Objects:
                 obstore.delete(self._store, keys)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

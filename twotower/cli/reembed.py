@@ -1,0 +1,16 @@
+"""Put today's catalogue under the live towers, as a deployment."""
+
+import argparse
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-promote", action="store_true", help="build and judge it, no more")
+
+
+def main(args: argparse.Namespace) -> None:
+    from twotower.cli.deployment import deploy_and_tell
+    from twotower.config import load_config
+    from twotower.steps.plan import plan_reembed
+
+    config = load_config(args.config)
+    deploy_and_tell(args, config, plan_reembed(config))

@@ -1,0 +1,82 @@
+"""Show the live version, the others, and the release log."""
+
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from twotower.store.log import Entry
+    from twotower.store.store import Store
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--log", type=int, default=10, metavar="N", help="show the last N log entries; default: 10"
+    )
+
+
+def main(args: argparse.Namespace) -> None:
+    from twotower.config import load_config
+    from twotower.store.releases import HELD
+    from twotower.store.store import Store
+
+    store = Store(load_config(args.config).store)
+    head, entries = store.log.head(), store.log.tail(args.log)
+    names = [name for name in store.names() if name == head.live or store.has(name)]
+    versions = [_describe(store, head, name) for name in names]
+    versions.sort(key=lambda version: (version["as_of"] or "", version["built"] or ""))
+    building = sorted(store.runs.under_way() - set(names))
+    if args.json:
+        fields = {"number", "action", "at", "by", "reason", "forced", "was", "live"}
+        log = [entry.model_dump(mode="json", include=fields) for entry in entries]
+        state = {"live": head.live, "held": head.held, "versions": versions}
+        print(json.dumps(state | {"unfinished": building, "log": log}))
+        return
+    print(f"Live: {head.live or 'nothing yet. `twotower run` builds the first version.'}")
+    if head.held:
+        print(f"On hold: {HELD}.")
+    if versions:
+        print(f"\n{'VERSION':<29}{'AS OF':<22}{'KIND':<9}{'ITEMS':>11}  STATE")
+    for v in versions:
+        as_of, items = (v["as_of"] or "")[:20], v["items"] or 0
+        print(f"{v['version']:<29}{as_of:<22}{v['kind'] or '':<9}{items:>11,}  {v['state']}")
+    if building:
+        print(f"\nUnfinished: {', '.join(building)}")
+    if entries:
+        print("\nLog, in UTC:", *map(_line, entries), sep="\n")
+
+
+def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
+    from twotower.errors import TwoTowerError
+    from twotower.store.records import iso
+
+    row = {"version": name, "path": store.path(name)}
+    try:
+        manifest = store.manifest(name)
+    except TwoTowerError as error:
+        unknown = dict.fromkeys(("as_of", "built", "kind", "items"))
+        return row | unknown | {"state": str(error).partition("\n")[0]}
+    verdict = store.verdict(name)
+    if name == head.live:
+        state = "live"
+    elif name in head.retired:
+        state = "rollback target" if name in head.targets else "rolled back"
+    elif verdict and verdict.failed:
+        state = f"refused: {', '.join(check.name for check in verdict.failed)}"
+    else:
+        state = "kept"
+    return row | {
+        "as_of": iso(manifest.plan.as_of),
+        "built": iso(manifest.sealed_at),
+        "kind": manifest.plan.kind,
+        "items": manifest.facts["prepare"]["items"],
+        "state": state,
+    }
+
+
+def _line(entry: "Entry") -> str:
+    moved = f" {entry.was or 'nothing'} -> {entry.live}" if entry.was != entry.live else ""
+    action = f"{entry.action}{' (forced)' if entry.forced else ''}{moved}"
+    return (
+        f"{entry.number:>4}  {entry.at:%Y-%m-%d %H:%M:%S}  {action}, by {entry.by}: {entry.reason}"
+    )

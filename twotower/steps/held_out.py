@@ -1,0 +1,100 @@
+"""A version's held-out events as requests with known answers, and what sells without them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+WEEK = 7 * 24 * 3_600_000_000
+
+
+@dataclass(frozen=True)
+class Example:
+    """One user just before their held-out timestamp. Items are catalogue rows."""
+
+    user_id: str
+    history: np.ndarray
+    times: np.ndarray
+    at: np.datetime64
+    context: dict[str, Any]
+    targets: np.ndarray
+
+
+def _parts(folder: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
+    for part in sorted(folder.glob("*.parquet")):
+        yield pq.ParquetFile(part).read(columns)
+
+
+def catalog_column(version: Path, name: str) -> pa.ChunkedArray:
+    return pa.concat_tables(_parts(version / "catalog", [name]))[name]
+
+
+def catalog_rows(version: Path, rows: np.ndarray, names: list[str]) -> pa.Table:
+    """The named columns of some rows, which must be sorted, reading a part at a time."""
+    taken, first = [], 0
+    for part in _parts(version / "catalog", names):
+        start, stop = np.searchsorted(rows, [first, first + len(part)])
+        taken.append(part.take(rows[start:stop] - first))
+        first += len(part)
+    return pa.concat_tables(taken)
+
+
+def newest_examples(version: Path, holdout: str, limit: int, exclude_seen: bool) -> list[Example]:
+    """The most recent held-out timestamps that a request could get right, newest first."""
+    listed = catalog_column(version, "listed").to_numpy()
+    newest: list[pa.Table] = []
+    for part in _parts(version / "sequences"):
+        held, length = pc.field("held"), pc.list_value_length(pc.field("items"))
+        users = part.filter((pc.field("holdout") == holdout) & (held > 0) & (held < length))
+        times = users["times"].combine_chunks()
+        last = times.values.to_numpy()[times.offsets.to_numpy()[1:] - 1]
+        users = pa.concat_tables([*newest, users.append_column("last", pa.array(last, pa.int64()))])
+        # More than asked for, since some will turn out to have no target.
+        newest = [users.take(pc.sort_indices(users, [("last", "descending")])[: 4 * limit])]
+    examples = (
+        _example(users.slice(i, 1), listed, exclude_seen)
+        for users in newest
+        for i in range(len(users))
+    )
+    return list(islice((example for example in examples if len(example.targets)), limit))
+
+
+def _example(user: pa.Table, listed: np.ndarray, exclude_seen: bool) -> Example:
+    items, times = (user[name][0].values.to_numpy() for name in ("items", "times"))
+    cut = len(items) - user["held"][0].as_py()
+    targets = np.unique(items[cut:])
+    targets = targets[listed[targets]]
+    context = {}
+    for name in user.column_names:
+        role, _, key = name.partition(":")
+        value = user[name][0][cut] if role == "context" else user[name][0]
+        if key and value.is_valid:
+            context[key] = value.as_py()
+    moments = times.astype("datetime64[us]")
+    return Example(
+        user_id=user["user_id"][0].as_py(),
+        history=items[:cut],
+        times=moments[:cut],
+        at=moments[cut],
+        context=context,
+        targets=np.setdiff1d(targets, items[:cut]) if exclude_seen else targets,
+    )
+
+
+def popularity(version: Path, rows: int, last_time: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's events in all, and in the log's last week. Held-out events do not count."""
+    total, recent = np.zeros(rows, np.int64), np.zeros(rows, np.int64)
+    for part in _parts(version / "sequences", ["items", "times", "held"]):
+        items, times = (pc.list_flatten(part[name]).to_numpy() for name in ("items", "times"))
+        lengths = pc.list_value_length(part["items"]).to_numpy()
+        cuts = lengths.cumsum() - part["held"].to_numpy()
+        trained = np.arange(len(items)) < np.repeat(cuts, lengths)
+        total += np.bincount(items[trained], minlength=rows)
+        recent += np.bincount(items[trained & (times > last_time - WEEK)], minlength=rows)
+    return total, recent

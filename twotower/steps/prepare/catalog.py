@@ -1,0 +1,83 @@
+"""The version's catalogue: today's items and those that left, each with a row number."""
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, BooleanType, StructField
+
+from twotower.steps.prepare.order import BUCKETS, bucket, in_key_order, part_count
+from twotower.store.folder import Folder
+from twotower.store.records import Facts
+
+PART_ITEMS = 250_000
+
+
+def column(name: str) -> Column:
+    """A column by a name that may hold dots or backticks."""
+    return F.col("`" + name.replace("`", "``") + "`")
+
+
+def with_departed(
+    listed: DataFrame, remembered: DataFrame | None, events: DataFrame | None
+) -> DataFrame:
+    """Add the items of an earlier version that are no longer listed.
+
+    Given the events, drop those that had left before and that no event names. One that left
+    only now is kept regardless: its sale may not be in the log yet.
+    """
+    today = listed.withColumn("listed", F.lit(True))
+    if remembered is None:
+        return today
+    gone = remembered.select("item_id", "listed").join(today, "item_id", "left_anti")
+    if events is not None:
+        named = gone.where(~F.col("listed")).join(events, "item_id", "left_semi")
+        gone = gone.where("listed").unionByName(named)
+    # Filter columns stay null, since these items are never returned.
+    features = [
+        column(name)
+        for name in listed.columns
+        if name in remembered.columns and not name.startswith("filter:")
+    ]
+    departed = remembered.join(gone, "item_id", "left_semi").select(*features)
+    return today.unionByName(
+        departed.withColumn("listed", F.lit(False)), allowMissingColumns=True
+    ).persist()
+
+
+def write_catalog(items: DataFrame, folder: Folder) -> Facts:
+    """Number the items densely in key order, write them, and describe the listed ones."""
+    fields = [field for field in items.schema if ":" in field.name]
+    flags = [field for field in fields if isinstance(field.dataType, BooleanType)]
+    keyed = items.withColumn("key", F.xxhash64("item_id"))
+    tests = [F.lit(True), *map(_is_filled, fields), *(column(flag.name) for flag in flags)]
+    counted = keyed.groupBy(bucket()).agg(
+        F.count("*"), *(F.count_if(F.col("listed") & test) for test in tests)
+    )
+    counts = np.array(counted.collect(), dtype=np.int64).reshape(-1, 2 + len(tests))
+    rows, listed, *passing = counts[:, 1:].sum(axis=0).tolist()
+
+    parts = part_count(items, rows, PART_ITEMS)
+    sizes = np.bincount(counts[:, 0] * parts // BUCKETS, counts[:, 1], minlength=parts)
+    first_rows = F.lit((sizes.cumsum() - sizes).astype(int).tolist())
+    within_part = F.monotonically_increasing_id().bitwiseAND((1 << 33) - 1)
+    in_key_order(keyed, "item_id", parts).select(
+        (first_rows[F.spark_partition_id()] + within_part).cast("int").alias("row"),
+        "key",
+        "item_id",
+        "listed",
+        *(column(field.name) for field in fields),
+    ).write.parquet(folder.spark)
+
+    shares = [count / max(listed, 1) for count in passing]
+    return {
+        "rows": rows,
+        "items": listed,
+        "filled": {field.name: share for field, share in zip(fields, shares, strict=False)},
+        "true": {f.name: share for f, share in zip(flags, shares[len(fields) :], strict=True)},
+    }
+
+
+def _is_filled(field: StructField) -> Column:
+    if isinstance(field.dataType, ArrayType):
+        return F.size(column(field.name)) > 0
+    return column(field.name).isNotNull()

@@ -1,0 +1,124 @@
+"""The gate's checks for a bad export: sharp shifts from what the live version was built on."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from twotower.store.records import Check, Facts, Manifest, iso
+
+DAY, WEEK = 24, 168
+HOUR = 3_600_000_000
+# Counts below this move by chance alone.
+FEW = 10
+
+
+def catalog_shifts(new: Facts, live: Facts, limit: float) -> list[Check]:
+    lost = live["items"] - new["items"]
+    size = Check(
+        name="catalogue size",
+        passed=lost <= max(limit * live["items"], FEW),
+        message=f"{new['items']:,} items; the live version has {live['items']:,}",
+    )
+    return [
+        size,
+        _columns("filled columns", "filled", new, live, limit),
+        # A flag such as "on sale" moves freely; only its near-disappearance is suspect.
+        _columns("filter columns", "true", new, live, 1),
+        _left_out(new, live, limit),
+    ]
+
+
+def _columns(name: str, measure: str, new: Facts, live: Facts, limit: float) -> Check:
+    # A column that went wholly null has no type to tell, so the check above it names it.
+    fallen = [
+        f"{column.partition(':')[2]} is {measure} for {share:.1%} of items; "
+        f"in the live version for {before:.1%}"
+        for column, share in new[measure].items()
+        if (before := live[measure].get(column, 0)) - share > limit
+        or (before >= 0.02 and share < before / 10)
+    ]
+    message = "; ".join(dict.fromkeys(fallen)) or "none fell sharply"
+    return Check(name=name, passed=not fallen, message=message)
+
+
+def _left_out(new: Facts, live: Facts, limit: float) -> Check:
+    def shares(facts: Facts) -> tuple[float, float]:
+        left_out = sum(facts["left_out"].values())
+        unlisted = 1 - facts["events_on_listed"] / facts["events"]
+        return left_out / (facts["events"] + left_out), unlisted
+
+    (out, unlisted), (live_out, live_unlisted) = shares(new), shares(live)
+    # Withdrawing a fifth of the items may well withdraw far more than a fifth of the events.
+    return Check(
+        name="rows left out",
+        passed=out - live_out <= limit / 2 and unlisted - live_unlisted <= 3 * limit,
+        message=f"{out:.1%} of events are left out, and {unlisted:.1%} are on items no longer "
+        f"listed; in the live version {live_out:.1%} and {live_unlisted:.1%}",
+    )
+
+
+@dataclass
+class Activity:
+    """How many users were active in each hour of a version's last weeks. Hours count from 1970."""
+
+    users: dict[int, int]
+    first: int
+    last: int
+    as_of: int
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Activity":
+        facts = manifest.facts["prepare"]
+        return cls(
+            {int(hour): users for hour, users in facts["activity"].items()},
+            facts["first_time"] // HOUR,
+            facts["last_time"] // HOUR,
+            int(manifest.plan.as_of.timestamp() // 3600),
+        )
+
+    def between(self, start: int, end: int) -> int:
+        return sum(self.users.get(hour, 0) for hour in range(start, end))
+
+
+def missing_share(log: Activity, end: int, usual: Activity) -> tuple[float, int]:
+    """How much of the day before `end` is missing, and that day's usual activity.
+
+    The measure is the quietest of the same weekday's last four, so weekends are ordinary.
+    """
+    latest = end - WEEK * max(1, -((usual.as_of - end) // WEEK))
+    ends = [e for e in range(latest, latest - 4 * WEEK, -WEEK) if e - DAY >= usual.first]
+    quietest = min((usual.between(e - DAY, e) for e in ends), default=0)
+    if quietest < FEW:
+        return 0, quietest
+    silent = min(DAY, max(0, end - log.last - 1))
+    tails = [(usual.between(e - silent, e), usual.between(e - DAY, e)) for e in ends]
+    cut_short = min(tail / day if tail >= FEW else 0 for tail, day in tails)
+    thin = 1 - 2 * log.between(end - DAY, end) / quietest
+    return max(cut_short, thin), quietest
+
+
+def last_day(new: Activity, live: Activity, limit: float) -> Check:
+    """Exports lag, so a day may lack as much as the live version's like day did.
+
+    Two days are tried: the one that ends at the live version's time of day, and the last whole
+    UTC day, which is the only one that hourly runs ever move.
+    """
+    whole_days = (new.as_of - live.as_of + 2) // DAY * DAY
+    days = [
+        (min(new.as_of, live.as_of + whole_days), live.as_of),
+        (new.as_of // DAY * DAY, live.as_of // DAY * DAY),
+    ]
+    for end, live_end in days:
+        missing, usual = missing_share(new, end, live)
+        if refused := missing - missing_share(live, live_end, live)[0] > limit:
+            break
+    return Check(
+        name="last day",
+        passed=not refused,
+        message=f"{new.between(end - DAY, end):,} active user-hours in the day before "
+        f"{_time(end)}, and the last event is before {_time(new.last + 1)}; "
+        f"that weekday has had at least {usual:,}",
+    )
+
+
+def _time(hour: int) -> str:
+    return iso(datetime.fromtimestamp(hour * 3600, UTC))
