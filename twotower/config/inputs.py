@@ -1,42 +1,153 @@
 """Where the users' tables are, and which columns mean what."""
 
-from typing import Any
+import io
+import math
+from datetime import date, datetime
+from typing import Any, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from twotower.config.section import Location, Section
+
+RANGES = ("lt", "lte", "gt", "gte")
 
 
 class Source(Section):
     path: Location | None = None
+    """A file, folder or glob of Parquet, CSV or JSON Lines; {date} stands for the as-of date."""
     table: str | None = None
-    separator: str | None = None
-    columns: list[str] | None = None
+    """A table of Spark's catalogue, in place of `path`."""
+    separator: str | None = Field(None, pattern=r'^[^"\r\n]+$')
+    """What stands between the fields of a text file; found from the file by default."""
+    columns: list[str] | None = Field(None, min_length=1)
+    """The column names of a text file that has no header."""
     encoding: str = "utf-8"
+    """The encoding of a text file."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of numbers written as text; found from the values by default."""
+    time_format: str | None = Field(None, min_length=1)
+    """How times are written, such as "%d/%m/%Y %H:%M" or "seconds"; found from the values by default."""  # noqa: E501
+    timezone: str = "UTC"
+    """The zone of times that name none, such as "Europe/Berlin"."""
+
+    @property
+    def name(self) -> str:
+        """What messages call this source."""
+        return self.path or f"table {self.table}"
+
+    @property
+    def section(self) -> str:
+        return f"[{type(self).__name__.lower()}]"
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if bool(self.path) == bool(self.table):
+            raise ValueError("needs either path or table")
+        return self
+
+    @field_validator("separator")
+    @classmethod
+    def _tab(cls, separator: str | None) -> str | None:
+        return "\t" if separator == r"\t" else separator  # TOML's single quotes keep the backslash
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str) -> str:
+        try:
+            io.TextIOWrapper(io.BytesIO(), encoding)
+        except LookupError:
+            raise ValueError(f'"{encoding}" is not an encoding, as "cp1252" is') from None
+        return encoding
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        try:
+            ZoneInfo(zone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f'"{zone}" is not a time zone, as "Europe/Berlin" is') from None
+        return zone
 
 
 class Events(Source):
     user: str = "user_id"
+    """The column of user ids."""
     item: str = "item_id"
+    """The column of item ids."""
     time: str = "timestamp"
-    time_format: str | None = None
-    timezone: str = "UTC"
+    """The column of event times."""
     context: list[str] = []
+    """Columns that describe the moment of an event, such as the device, for the user tower."""
     where: dict[str, Any] = {}
+    """Keeps matching events only: by column, a value, a list, or lt, lte, gt, gte and ne."""
     window_days: PositiveInt | None = None
+    """Reads only this many days before the as-of time; all of them by default."""
+
+    @field_validator("where")
+    @classmethod
+    def _conditions(cls, where: dict[str, Any]) -> dict[str, Any]:
+        return {column: _condition(column, wanted) for column, wanted in where.items()}
 
 
 class Catalog(Source):
     id: str = "item_id"
+    """The column of item ids."""
     text: list[str] = []
+    """Columns of free text, such as the title."""
     categorical: list[str] = []
+    """Columns with one label or a list of labels for each item."""
     numeric: list[str] = []
+    """Columns of numbers, such as the price."""
     filterable: list[str] = []
+    """Columns that a request's `where` may name."""
     image: str | None = None
+    """A column with the path or URL of each item's picture."""
     vector: str | None = None
+    """A column with a vector of your own for each item, all of one length."""
 
 
 class Users(Source):
     id: str = "user_id"
+    """The column of user ids."""
     categorical: list[str] = []
+    """Columns with one label or a list of labels for each user."""
     numeric: list[str] = []
+    """Columns of numbers, such as the age."""
+
+
+def _condition(column: str, wanted: Any) -> Any:
+    if not isinstance(wanted, dict):
+        return _choices(column, wanted)
+    if not wanted or set(wanted) - {*RANGES, "ne"}:
+        raise ValueError(f"{column} takes {', '.join(RANGES)} or ne, not {list(wanted)}")
+    return {
+        test: _choices(column, value) if test == "ne" else _bound(column, value)
+        for test, value in wanted.items()
+    }
+
+
+def _choices(column: str, wanted: Any) -> Any:
+    if isinstance(wanted, list) and wanted:
+        return [_value(column, value) for value in wanted]
+    return _value(column, wanted)
+
+
+def _value(column: str, value: Any) -> str | float:
+    if isinstance(value, date):
+        return value.isoformat()  # as it comes back from a plan's JSON
+    if (isinstance(value, str) and value.strip()) or (
+        isinstance(value, int | float) and math.isfinite(value)
+    ):
+        return value
+    raise ValueError(f"{column} needs text, a number, true, false or a date, not {value!r}")
+
+
+def _bound(column: str, value: Any) -> str | float:
+    bound = _value(column, value)
+    try:
+        if isinstance(bound, str):
+            datetime.fromisoformat(bound)
+    except ValueError:
+        raise ValueError(f"a range on {column} needs a number or a date, not {value!r}") from None
+    return bound

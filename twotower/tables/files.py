@@ -1,0 +1,154 @@
+"""Which files a source stands for. A plan freezes this list, and later steps read exactly it."""
+
+import re
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+
+import pyarrow as pa
+from pyarrow import fs
+
+from twotower.config.inputs import Events, Source
+from twotower.errors import InputError, TwoTowerError
+from twotower.store.folder import Folder
+from twotower.store.records import InputFile, now
+from twotower.tables.partitions import is_needed
+
+DATE = "{date}"
+WILDCARD = re.compile(r"[*?\[]")
+TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+
+
+def list_files(source: Source, as_of: datetime) -> list[InputFile]:
+    """The source's files in name order, less the date partitions that the run cannot need."""
+    assert source.path, "a table has table_files"
+    pattern = source.path.replace(DATE, as_of.astimezone(UTC).date().isoformat())
+    with _reachable(pattern):
+        found = {file.path: file for match in _expand(pattern) for file in _files_at(match)}
+    files = [file for _, file in sorted(found.items()) if file.size]
+    if not files:
+        what = "the file is empty" if found else "no such file, or no file in it"
+        raise InputError(f"{pattern}: {what}.\nCheck the export, and `path` in {source.section}.")
+    if not isinstance(source, Events):
+        return files
+    # Folders that the config spells out are the user's choice, whatever dates they name.
+    spelled = 0 if (match := WILDCARD.search(pattern)) is None else match.start()
+    start = pattern.rfind("/", 0, spelled) + 1 if spelled else len(pattern)
+    needed = [file for file in files if is_needed(file.path[start:], source, as_of)]
+    if not needed:
+        days = f"the {source.window_days} days" if source.window_days else "the time"
+        raise InputError(
+            f"{pattern}: no events in {days} before the as-of time, {as_of.isoformat()}. The "
+            f"partitions run from {files[0].path[start:]} to {files[-1].path[start:]}.\n"
+            "Choose another --as-of, or check the export."
+        )
+    return needed
+
+
+def newest_snapshot(source: Source) -> datetime | None:
+    """The newest date, up to today, at which a path with {date} has files."""
+    if not source.path or DATE not in source.path:
+        return None
+    pattern = source.path
+    # The date is read from the first folder or file name that holds it.
+    head = pattern[: (pattern + "/").index("/", pattern.index(DATE))]
+    with _reachable(pattern):
+        names = [match.url.rpartition("/")[2] for match in _expand(head.replace(DATE, "*"))]
+    days = {day for name in names for day in re.findall(r"\d{4}-\d\d-\d\d", name)}
+    for day in sorted(days, reverse=True):
+        with suppress(ValueError), _reachable(pattern):
+            snapshot = datetime.fromisoformat(day).replace(tzinfo=UTC)
+            matches = _expand(pattern.replace(DATE, day)) if snapshot <= now() else []
+            if any(file.size for match in matches for file in _files_at(match)):
+                return snapshot
+    raise InputError(
+        f"{pattern}: no files for any date up to today.\n"
+        f"Check `path` in {source.section}; {DATE} stands for a date such as 2024-01-31."
+    )
+
+
+def check_unchanged(files: list[InputFile]) -> None:
+    for file, current in zip(files, look_at([file.path for file in files]), strict=True):
+        if current != file:
+            what = "changed" if current else "went away"
+            raise TwoTowerError(
+                f"{file.path} {what} after the run was planned.\n"
+                "Start a new run once the export has finished."
+            )
+
+
+def look_at(paths: list[str]) -> list[InputFile | None]:
+    """Each file as it is now."""
+
+    def one(path: str) -> InputFile | None:
+        info = _info(Folder(path))
+        return _record(path, info) if info.is_file else None
+
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(one, paths))
+
+
+@contextmanager
+def _reachable(pattern: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{pattern}: cannot be listed: {error}") from error
+
+
+def _expand(pattern: str) -> list[Folder]:
+    """What a path or glob names. A name that exists as written is never a pattern."""
+    whole = Folder(pattern)
+    if not WILDCARD.search(pattern) or whole.exists():
+        return [whole] if whole.exists() else []
+    parent, _, name = pattern.rpartition("/")
+    found = []
+    for folder in _expand(parent or "/"):
+        if not _is_folder(folder):
+            continue
+        if name == "**":
+            below = _listing(folder, recursive=True)
+            found += [folder, *(folder / n for n, i in below if not (i.is_file or _hidden(n)))]
+        elif (folder / name).exists():
+            found.append(folder / name)
+        else:
+            names = (n for n, _ in _listing(folder, recursive=False))
+            found += [folder / n for n in names if fnmatchcase(n, name) and not _hidden(n)]
+    return found
+
+
+def _files_at(match: Folder) -> list[InputFile]:
+    if (info := _info(match)).is_file:
+        return [_record(match.url, info)]
+    below = _listing(match, recursive=True)
+    for name, _ in below:
+        if kind := TABLE_LOGS.get(name.partition("/")[0]):
+            raise InputError(
+                f"{match.url}: this is a {kind} table, whose files hold deleted rows too.\n"
+                "Name it with `table` in place of `path`."
+            )
+    return [_record(f"{match.url}/{n}", i) for n, i in below if i.is_file and not _hidden(n)]
+
+
+def _listing(folder: Folder, recursive: bool) -> list[tuple[str, fs.FileInfo]]:
+    infos = folder.filesystem.get_file_info(fs.FileSelector(folder.path, recursive=recursive))
+    return [(info.path[len(folder.path) :].lstrip("/"), info) for info in infos]
+
+
+def _hidden(relative: str) -> bool:
+    """Markers, checksums and unfinished output, by Spark's rule."""
+    return any(n[0] == "." or (n[0] == "_" and "=" not in n) for n in relative.split("/"))
+
+
+def _info(location: Folder) -> fs.FileInfo:
+    return location.filesystem.get_file_info(location.path)
+
+
+def _is_folder(location: Folder) -> bool:
+    return bool(_info(location).type == fs.FileType.Directory)
+
+
+def _record(path: str, info: fs.FileInfo) -> InputFile:
+    return InputFile(path=path, size=info.size, stamp=str(info.mtime_ns))

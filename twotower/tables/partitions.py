@@ -1,0 +1,53 @@
+"""Folders named key=value, and the days that they hold."""
+
+from datetime import UTC, date, datetime, timedelta
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo
+
+from twotower.config.inputs import Events
+from twotower.tables.names import plain
+
+NULL = "__HIVE_DEFAULT_PARTITION__"
+# Other dates, such as export_date or signup_date, say nothing of when the events took place.
+DAY_KEYS = ("date", "dt", "ds", "day", "eventdate", "eventday")
+
+
+def partition_values(path: str) -> dict[str, str]:
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {unquote(k): "" if v == NULL else unquote(v) for k, is_pair, v in pairs if is_pair}
+
+
+def is_day_key(key: str, source: Events) -> bool:
+    return plain(key) in (*DAY_KEYS, plain(source.time))
+
+
+def needed_days(source: Events, as_of: datetime) -> tuple[date, date]:
+    """The first and last day that can hold wanted events, in UTC or in the source's zone."""
+    zones = (UTC, ZoneInfo(source.timezone))
+    last = max((as_of - timedelta(microseconds=1)).astimezone(zone).date() for zone in zones)
+    if source.window_days is None:
+        return date.min, last
+    # A day to spare suits partitions cut in any zone.
+    return date.fromordinal(max(1, as_of.toordinal() - source.window_days - 1)), last
+
+
+def is_needed(path: str, source: Events, as_of: datetime) -> bool:
+    """False if the folders in this path put all of the file's events outside the run's days."""
+    first, last = needed_days(source, as_of)
+    values = {plain(key): value for key, value in partition_values(path).items()}
+    for key, value in values.items():
+        if is_day_key(key, source) and (day := _day(value)):
+            return first <= day <= last
+    held: tuple[int, ...] = ()
+    for key in ("year", "month", "day"):
+        if not values.get(key, "").isdecimal():
+            break
+        held += (int(values[key]),)
+    return first.timetuple()[: len(held)] <= held <= last.timetuple()[: len(held)]
+
+
+def _day(value: str) -> date | None:
+    try:
+        return date.fromisoformat(value)
+    except ValueError:
+        return None
