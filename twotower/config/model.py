@@ -2,20 +2,28 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from twotower.config.section import Section
 
 
 class Model(Section):
-    dim: PositiveInt = 64
+    dim: int | None = Field(None, ge=8, le=1024)
+    """The width of a vector. By default 256, 128 above 50,000 items, and 64 above 500,000."""
     text_encoder: str | None = None
+    """A sentence-transformers model for the text columns, by hub name or folder."""
     image_encoder: str | None = None
+    """A transformers vision model for the image column, by hub name or folder."""
 
 
 class Train(Section):
     logq: Literal["counts", "streaming", "none"] = "counts"
-    epochs: PositiveInt = 30
-    seed: int = 0
+    """Where the chance of being a negative comes from. "none" is there to measure the harm."""
+    epochs: PositiveInt | None = None
+    """The most passes over the events. By default it falls as the log grows."""
+    seed: NonNegativeInt = 0
+    """The same input and seed give the same towers on the same machine."""
     workers: PositiveInt = 1
+    """How many processes train together, through Spark's TorchDistributor."""
     fresh_days: PositiveInt = 7
+    """How many days warm starts go on before training starts from nothing again."""

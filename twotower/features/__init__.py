@@ -1,0 +1,1 @@
+"""Arrow columns to the inputs of the towers. No Spark."""

@@ -1,0 +1,64 @@
+"""The item tower: the sum of an item's id, its tokens and its projected vectors, at unit length."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+from scipy.sparse import csr_array, hstack
+from torch import Tensor, nn
+
+from twotower.features.vectors import unit_vectors
+from twotower.features.vocabulary import Vocabulary, find
+from twotower.model.table import Table
+
+ID_SCALE = 0.3
+
+
+@dataclass(frozen=True)
+class ItemFeatures:
+    vocabulary: Vocabulary
+    ids: np.ndarray
+    """The sorted keys of the items that have a row of their own, after the tokens' rows."""
+    widths: dict[str, int]
+    """The length of each column of vectors."""
+
+    def __call__(self, batch: pa.RecordBatch) -> tuple[csr_array, np.ndarray]:
+        places = find(self.ids, batch["key"].to_numpy()).astype(np.int32)
+        known = places >= 0
+        offsets = np.concatenate([[0], np.cumsum(known)]).astype(np.int32)
+        ones = np.ones(offsets[-1], np.float32)
+        ids = csr_array((ones, places[known], offsets), (len(batch), len(self.ids)))
+        return hstack([self.vocabulary.bags(batch), ids], "csr"), unit_vectors(batch, self.widths)
+
+
+class ItemTower(nn.Module):
+    centre: Tensor
+
+    def __init__(self, features: ItemFeatures, dim: int) -> None:
+        super().__init__()
+        width = sum(features.widths.values())
+        self.tokens = len(features.vocabulary)
+        self.table = Table(self.tokens + len(features.ids), dim)
+        self.projection = nn.Parameter(torch.empty(width, dim))
+        self.bias = nn.Parameter(torch.empty(dim))
+        self.register_buffer("centre", torch.zeros(width))
+
+    @torch.no_grad()
+    def initialise(self, sample: np.ndarray) -> None:
+        """Random rows are a random projection, so untrained items are as alike as their TF-IDF."""
+        scale = len(self.bias) ** -0.5
+        self.table.weight.normal_(std=scale)[self.tokens :] *= ID_SCALE
+        self.projection.normal_(std=scale)
+        self.bias.normal_(std=0.01 * scale)
+        self.centre.copy_(torch.tensor(sample.sum(0) / np.maximum((sample != 0).sum(0), 1)))
+
+    def forward(self, bags: csr_array, vectors: Tensor) -> Tensor:
+        """bags [items, table rows] and vectors [items, width] to [items, dim]."""
+        total = self.table(bags) + self.bias
+        if len(self.centre):
+            # How a matrix product rounds depends on the batch's size; in doubles it does not show.
+            exact = torch.float32 if self.training else torch.float64
+            centred = (vectors - self.centre) * (vectors != 0)
+            total = total + (centred.to(exact) @ self.projection.to(exact)).float()
+        return total * total.square().sum(1, keepdim=True).clamp(min=1e-24).rsqrt()

@@ -1,0 +1,126 @@
+"""One batch, from slices of the event stream to its loss."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch.nn import functional
+
+from twotower.model.dataset import Dataset
+from twotower.model.frequency import StreamingFrequency
+from twotower.model.job import Job
+from twotower.model.loss import corrections, softmax_loss
+from twotower.model.spool import take_bags
+from twotower.model.towers import Towers
+from twotower.model.user_tower import Layout, lay_out
+
+ID_DROPOUT = 0.5
+TOKEN_DROPOUT = 0.1
+CONTEXT_DROPOUT = 0.2
+UNTIMED_SHARE = 0.1
+AS_OF_SHARE = 0.3
+OLD_WEIGHT = 0.5
+PAD = 128
+
+
+class Objective:
+    def __init__(self, job: Job, data: Dataset, towers: Towers) -> None:
+        self.job, self.data, self.towers = job, data, towers
+        streaming = job.settings.logq == "streaming"
+        self.estimator = StreamingFrequency(len(data.items["keys"])) if streaming else None
+        self.device = towers.item.bias.device
+        capable = self.device.type == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16")
+        self.precision = torch.bfloat16 if capable else torch.float32
+
+    def __call__(self, starts: np.ndarray, random: np.random.Generator) -> Tensor:
+        """The loss of the slices that begin at these places in the stream."""
+        events = self.data.events
+        places = (starts[:, None] + np.arange(self.job.shape.span)) % len(events["items"])
+        rows, numbers = self.candidates(places, random)
+        layout, periods = self._lay_out(places, random)
+        items = self._item_vectors(rows, random)
+        history = functional.embedding(self._tensor(numbers[:, :-1]), items)
+        context = self._context(places[:, 1:].ravel(), random)
+        users = self.towers.user(history, layout, context).flatten(0, 1)
+
+        # Each query meets the popularity of its own period, within the same matrix product.
+        popularity = self._tensor(self.data.popularity.of(rows))
+        when = functional.one_hot(self._tensor(periods.ravel()), popularity.shape[1])
+        users = torch.cat([users[:, :-1], users[:, -1:] * when], 1)
+        items = torch.cat([items, popularity], 1)
+
+        # Matrix kernels are compiled for each shape, so the candidates are padded to a few sizes.
+        padding = -len(rows) % PAD
+        log_p = functional.pad(self._tensor(self._log_p(rows)), (0, padding), value=torch.inf)
+        items = functional.pad(items, (0, 0, 0, padding))
+        targets = self._tensor(numbers[:, 1:].ravel())
+        added = corrections(log_p.to(self.precision), targets, *self._own(places, numbers))
+        return softmax_loss(users, items, added, targets, self._weights(places[:, 1:].ravel()))
+
+    def candidates(
+        self, places: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The batch's distinct catalogue rows, and each event's number among them."""
+        uniform = random.integers(len(self.data.items["keys"]), size=self.job.shape.uniform)
+        drawn = np.concatenate([self.data.events["items"][places].ravel(), uniform])
+        rows, numbers = np.unique(drawn, return_inverse=True)
+        return rows, numbers[: places.size].reshape(places.shape)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def _log_p(self, rows: np.ndarray) -> np.ndarray:
+        if self.estimator:
+            return self.estimator.observe(self.data.items["keys"][rows])
+        return self.data.items["log_p"][rows] * (self.job.settings.logq == "counts")
+
+    def _lay_out(
+        self, places: np.ndarray, random: np.random.Generator
+    ) -> tuple[Layout, np.ndarray]:
+        users, times = self.data.events["users"][places], self.data.events["times"][places]
+        users = users + (places < places[:, :1]) * np.int64(1 << 32)  # the stream's end wraps
+        known = users[:, 1:] == users[:, :-1]
+        # A request may name no time. It is then asked at the as-of, whenever it really is.
+        vague = known & (random.random(known.shape) < AS_OF_SHARE)
+        at = np.where(vague, self.job.as_of, times[:, 1:])
+        periods = np.where(vague, self.data.popularity.now, self.data.popularity.period(at))
+        timed = random.random(len(places)) >= UNTIMED_SHARE
+        layout = lay_out(users[:, :-1], times[:, :-1], timed, at, known)
+        return Layout(*(part.to(self.device) for part in layout)), periods
+
+    def _item_vectors(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
+        """Ids are often dropped, so that the rest learns to stand alone as it must for new items."""
+        tower = self.towers.item
+        bags = take_bags(self.data.items, rows, len(tower.table.weight))
+        has_more = np.repeat(np.diff(bags.indptr), np.diff(bags.indptr)) > 1
+        has_more |= bool(self.data.features.widths)
+        chance = np.where(bags.indices < tower.tokens, TOKEN_DROPOUT, ID_DROPOUT) * has_more
+        vectors = self._tensor(self.data.items["vectors"][rows]).float()
+        return tower(_drop(bags, chance, random), vectors)
+
+    def _context(self, places: np.ndarray, random: np.random.Generator) -> csr_array | None:
+        if not len(self.data.context):
+            return None
+        bags = take_bags(self.data.events, places, len(self.data.context))
+        return _drop(bags, CONTEXT_DROPOUT, random)
+
+    def _own(self, places: np.ndarray, numbers: np.ndarray) -> tuple[Tensor, Tensor]:
+        """For each query, its user's events in the slice, and which of them are already seen."""
+        users, span = self.data.events["users"][places], places.shape[1]
+        same = users[:, 1:, None] == users[:, None]
+        own = np.where(same, numbers[:, None], numbers[:, 1:, None])
+        seen = same & np.tri(span - 1, span, dtype=bool) & self.job.exclude_seen
+        return self._tensor(own).flatten(0, 1), self._tensor(seen).flatten(0, 1)
+
+    def _weights(self, places: np.ndarray) -> Tensor:
+        events = self.data.events
+        weights = np.where(events["new"][places], 1, OLD_WEIGHT)
+        if self.job.exclude_seen:
+            weights = weights * ~events["repeats"][places]
+        return self._tensor((weights / 1024).astype(np.float32))
+
+
+def _drop(bags: csr_array, chance: np.ndarray | float, random: np.random.Generator) -> csr_array:
+    bags.data *= random.random(bags.nnz) >= chance
+    bags.eliminate_zeros()
+    return bags

@@ -1,0 +1,78 @@
+"""How popular each item was expected to be at each time, knowing only the events before it.
+
+Training adds the figure of an event's own time to the score, so the towers need not memorise what
+was in fashion when. A version carries the newest figure as the last dimension of its item vectors.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+PERIODS = 64
+HALF_LIVES = np.array([0.25, 1, 4, 16, 1000])  # in periods
+CHUNK = 1 << 22
+SCALE = 0.1  # keeps the dimension in the range of the others
+FLOOR = 0.1
+
+
+@dataclass(frozen=True)
+class Popularity:
+    starts: np.ndarray
+    """When each period but the first starts. Periods hold equal numbers of events."""
+    counts: csr_array
+    """[items, periods]"""
+    forecast: np.ndarray
+    """[periods, periods + 1]: turns an item's counts into its expected share of each period."""
+    half_life: float
+    """The one of HALF_LIVES that the forecast leans on most."""
+
+    @classmethod
+    def fit(cls, items: np.ndarray, times: np.ndarray, rows: int) -> "Popularity":
+        sample = np.sort(times[:: len(times) // CHUNK + 1])
+        starts = np.unique(sample[np.arange(PERIODS - 1) * len(sample) // (PERIODS - 1)])[1:]
+        counts = csr_array((rows, len(starts) + 1), dtype=np.float32)
+        for at in range(0, len(items), CHUNK):
+            periods = np.searchsorted(starts, times[at : at + CHUNK], "right").astype(np.int32)
+            ones = np.ones(len(periods), np.float32)
+            counts += csr_array((ones, (items[at : at + CHUNK], periods)), counts.shape)
+        kernels = _kernels(counts.sum(0))
+        mix = _best_mix(counts, kernels)
+        forecast = np.tensordot(mix, kernels, 1).astype(np.float32)
+        return cls(starts, counts, forecast, float(HALF_LIVES[mix.argmax()]))
+
+    def period(self, times: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, times, "right")
+
+    @property
+    def now(self) -> int:
+        """The period that begins at the as-of."""
+        return len(self.starts) + 1
+
+    def of(self, rows: np.ndarray, periods: slice = slice(None)) -> np.ndarray:
+        """[rows, periods + 1]: the log of the expected share, shifted so that no events give 0."""
+        shares = self.counts[rows] @ self.forecast[:, periods]
+        return SCALE * np.log1p(shares * (self.counts.shape[0] / FLOOR))
+
+
+def _kernels(totals: np.ndarray) -> np.ndarray:
+    """[half-lives, periods, periods + 1]: the weight of an event in a later period's forecast."""
+    age = np.arange(len(totals) + 1) - np.arange(len(totals))[:, None]
+    weights = (age > 0) * 0.5 ** (np.abs(age - 1) / HALF_LIVES[:, None, None])
+    return weights / np.maximum(totals @ weights, 1e-30)[:, None]
+
+
+def _best_mix(counts: csr_array, kernels: np.ndarray) -> np.ndarray:
+    """The blend of half-lives under which the newest quarter of the events was likeliest (EM)."""
+    touched = np.flatnonzero(np.diff(counts.indptr))
+    sample = counts[touched[:: len(touched) // 20_000 + 1]].toarray()
+    rows, periods = np.nonzero(sample)
+    recent = periods >= 0.75 * (sample.shape[1] - 1)
+    rows, periods = rows[recent], periods[recent]
+    shares = np.stack([(sample @ kernel)[rows, periods] for kernel in kernels])
+    mix = np.full(len(kernels), 1 / len(kernels))
+    for _ in range(50):
+        expected = mix @ shares + FLOOR / counts.shape[0]
+        mix = mix * (shares @ (sample[rows, periods] / expected)) + 1
+        mix /= mix.sum()
+    return mix

@@ -1,0 +1,171 @@
+"""The towers of a version: their files, and the two encoders that read them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from safetensors import numpy as numpy_files
+from safetensors import torch as torch_files
+from torch import nn
+
+from twotower.errors import DamagedError
+from twotower.features.vocabulary import Vocabulary, find
+from twotower.model.item_tower import ItemFeatures, ItemTower
+from twotower.model.user_tower import UserTower
+
+HISTORIES = 64  # encoded at once
+
+
+class Towers(nn.Module):
+    """Both towers, as training holds them. `dim` counts the dimension that carries popularity."""
+
+    def __init__(self, features: ItemFeatures, context: Vocabulary, dim: int) -> None:
+        super().__init__()
+        self.features, self.context, self.dim = features, context, dim
+        self.item = ItemTower(features, dim - 1)
+        self.user = UserTower(len(context), dim - 1)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Towers":
+        context = Vocabulary.load(folder / "user-tokens.safetensors")
+        towers = cls(_item_features(folder), context, describe(folder)["dim"])
+        _fill(towers.item, folder / "item.safetensors")
+        _fill(towers.user, folder / "user.safetensors")
+        return towers
+
+    def save(
+        self,
+        folder: Path,
+        history: int,
+        popularity: dict[str, np.ndarray],
+        probes: tuple[pa.RecordBatch, pa.RecordBatch],
+    ) -> None:
+        """`popularity` holds sorted keys and their values; `probes` some items and contexts."""
+        description = {"dim": self.dim, "max_history": history, "widths": self.features.widths}
+        (folder / "towers.json").write_text(json.dumps(description), encoding="utf-8")
+        self.features.vocabulary.save(folder / "item-tokens.safetensors")
+        self.context.save(folder / "user-tokens.safetensors")
+        numpy_files.save_file({"keys": self.features.ids}, folder / "ids.safetensors")
+        numpy_files.save_file(popularity, folder / "popularity.safetensors")
+        torch_files.save_file(self.item.state_dict(), folder / "item.safetensors")
+        torch_files.save_file(self.user.state_dict(), folder / "user.safetensors")
+        for name, batch in zip(("item", "user"), probes, strict=True):
+            with (folder / f"{name}-probes.parquet").open("wb") as stream:
+                pq.write_table(pa.table(batch), stream)
+        items = ItemEncoder(folder, verify=False).embed(probes[0])
+        users = UserEncoder(folder, verify=False).probe(folder, items)
+        numpy_files.save_file({"item": items, "user": users}, folder / "probes.safetensors")
+
+
+class ItemEncoder:
+    def __init__(self, folder: Path, verify: bool = True) -> None:
+        self.dim: int = describe(folder)["dim"]
+        self._features = _item_features(folder)
+        self._tower = ItemTower(self._features, self.dim - 1)
+        _fill(self._tower, folder / "item.safetensors")
+        self._popularity = numpy_files.load_file(folder / "popularity.safetensors")
+        if verify:
+            _compare(folder, "item", self.embed(_probes(folder, "item")))
+
+    @torch.inference_mode()
+    def embed(self, batch: pa.RecordBatch) -> np.ndarray:
+        """Catalogue rows to [rows, dim]. A row's vector never depends on its batch."""
+        bags, vectors = self._features(batch)
+        places = find(self._popularity["keys"], batch["key"].to_numpy())
+        result = np.zeros((len(batch), self.dim), np.float32)
+        result[:, :-1] = self._tower(bags, torch.from_numpy(vectors)).numpy()
+        result[places >= 0, -1] = self._popularity["values"][places[places >= 0]]
+        return result
+
+
+class UserEncoder:
+    """It loads nothing of the item tower, and any number of threads may share it."""
+
+    def __init__(self, folder: Path, verify: bool = True) -> None:
+        description = describe(folder)
+        self.dim: int = description["dim"]
+        self.max_history: int = description["max_history"]
+        self._context = Vocabulary.load(folder / "user-tokens.safetensors")
+        self._tower = UserTower(len(self._context), self.dim - 1)
+        _fill(self._tower, folder / "user.safetensors")
+        if verify:
+            items = numpy_files.load_file(folder / "probes.safetensors")["item"]
+            _compare(folder, "user", self.probe(folder, items))
+
+    @torch.inference_mode()
+    def encode(
+        self,
+        vectors: np.ndarray,
+        offsets: np.ndarray,
+        times: np.ndarray | None,
+        at: np.ndarray,
+        context: pa.RecordBatch | None = None,
+    ) -> np.ndarray:
+        """Histories to [histories, dim].
+
+        `vectors` [events, dim] and `times` [events] hold the histories end to end, oldest first,
+        and `offsets` [histories + 1] their bounds. `at` is each request's time. Times are epoch
+        microseconds. `context` has a row for each request, with any of the user's columns.
+        """
+        result = np.empty((len(at), self.dim), np.float32)
+        offsets, at = np.asarray(offsets, np.int64), np.asarray(at, np.int64)
+        lengths = np.minimum(np.diff(offsets), self.max_history)
+        bags = self._context.bags(context) if context and len(self._context) else None
+        by_length = np.argsort(lengths, kind="stable")
+        for first in range(0, len(at), HISTORIES):
+            chosen = by_length[first : first + HISTORIES]
+            ends = np.cumsum(lengths[chosen])
+            events = np.repeat(offsets[chosen + 1] - ends, lengths[chosen]) + np.arange(ends[-1])
+            result[chosen] = self._tower.answer(
+                torch.from_numpy(vectors[events, :-1]).float(),
+                np.concatenate([[0], ends]),
+                None if times is None else times[events],
+                at[chosen],
+                None if bags is None else bags[chosen],
+            ).numpy()
+        return result
+
+    def probe(self, folder: Path, items: np.ndarray) -> np.ndarray:
+        """The vectors of some made-up histories of these items, with and without times."""
+        context = _probes(folder, "user")
+        offsets = np.cumsum(np.arange(len(context) + 1) % 4)
+        events = np.arange(offsets[-1])
+        vectors, at = items[events % len(items)], np.full(len(context), 10**13)
+        both = (events**8, None)
+        return np.vstack([self.encode(vectors, offsets, times, at, context) for times in both])
+
+
+def describe(folder: Path) -> dict:
+    return json.loads((folder / "towers.json").read_text(encoding="utf-8"))
+
+
+def _item_features(folder: Path) -> ItemFeatures:
+    ids = numpy_files.load_file(folder / "ids.safetensors")["keys"]
+    vocabulary = Vocabulary.load(folder / "item-tokens.safetensors")
+    return ItemFeatures(vocabulary, ids, describe(folder)["widths"])
+
+
+def _fill(tower: nn.Module, file: Path) -> None:
+    try:
+        tower.load_state_dict(torch_files.load_file(file), assign=True)
+    except RuntimeError as error:
+        raise DamagedError(f"{file} does not fit the files beside it: {error}") from error
+    tower.eval()
+
+
+def _probes(folder: Path, tower: str) -> pa.RecordBatch:
+    with (folder / f"{tower}-probes.parquet").open("rb") as stream:
+        return next(pq.ParquetFile(stream).iter_batches())
+
+
+def _compare(folder: Path, tower: str, found: np.ndarray) -> None:
+    expected = numpy_files.load_file(folder / "probes.safetensors")[tower]
+    # NaN weights replay faithfully; it is for the gate to refuse them by name.
+    if found.shape != expected.shape or not np.allclose(found, expected, 1e-3, 1e-3, True):
+        raise DamagedError(
+            f"{folder}: the {tower} tower no longer gives the vectors that it gave when it was "
+            "trained.\nRestore the library versions that built it, or run `twotower run --fresh`."
+        )

@@ -1,0 +1,167 @@
+"""The user tower: attention over the history's item vectors, by content, order and time.
+
+Events first read the events before them. A query, which knows the time of the request and its
+context, then reads the events. The result is a learned vector plus a weighted sum of the history's
+own vectors, so likeness between items counts from the first step and for items never trained on.
+Only differences of time and of basket number enter, so events of one time have no order.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor, nn
+from torch.nn import functional
+
+from twotower.model.table import Table
+
+WIDTH = 64
+HEADS = 2
+DROPOUT = 0.2
+SHARPNESS = 10.0  # 1 / τ at the start; the tower learns it for each query
+POPULARITY = 5.0
+# Lower edges of the buckets: microseconds (0, then 1 s to 4 years), and baskets back.
+AGES = np.concatenate([[1], 1e6 * 3.0 ** np.arange(1, 18)]).astype(np.int64)
+STEPS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64])
+UNTIMED = len(AGES) + 1
+NO_HISTORY = UNTIMED + 1
+MASKED = -1e4
+
+
+class Layout(NamedTuple):
+    """Who may read whom in [slices, events], and how far apart they are."""
+
+    distances: Tensor
+    """[slices, events, events]: the bucket of age and of baskets back, as one number."""
+    earlier: Tensor
+    """[slices, events, events]: what an event reads: itself and its user's earlier baskets."""
+    so_far: Tensor
+    """[slices, events, events]: what the query that follows an event reads."""
+    gaps: Tensor
+    """[slices, queries]: the bucket of the wait since the last event. Queries follow the last."""
+
+
+def lay_out(
+    users: np.ndarray, times: np.ndarray, timed: np.ndarray, at: np.ndarray, known: np.ndarray
+) -> Layout:
+    """users, times [slices, events]; timed [slices]; at, known (has a history) [slices, queries]."""
+    length = users.shape[1]
+    untimed = ~timed[:, None]
+    baskets = np.cumsum((np.diff(times, prepend=times[:, :1]) != 0) | untimed, 1)
+    back = baskets[:, :, None] - baskets[:, None]
+    so_far = (users[:, :, None] == users[:, None]) & np.tri(length, dtype=bool)
+    earlier = so_far & ((back > 0) | np.eye(length, dtype=bool))
+    ages = np.searchsorted(AGES, (times[:, :, None] - times[:, None])[so_far], "right")
+    distances = np.zeros(so_far.shape, np.int64)
+    distances[so_far] = ages
+    distances[~timed] = UNTIMED
+    distances *= len(STEPS) + 1
+    distances += np.searchsorted(STEPS, np.arange(length), "right")[np.maximum(back, 0)]
+    gaps = np.searchsorted(AGES, at - times[:, -at.shape[1] :], "right")
+    gaps = np.where(known, np.where(untimed, UNTIMED, gaps), NO_HISTORY)
+    return Layout(*map(torch.from_numpy, (distances, earlier, so_far, gaps)))
+
+
+class Block(nn.Module):
+    """A pre-norm transformer layer that also returns its attention."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.query = nn.Linear(WIDTH, WIDTH)
+        self.key_value = nn.Linear(WIDTH, 2 * WIDTH)
+        self.merge = nn.Linear(WIDTH, WIDTH)
+        self.widen = nn.Linear(WIDTH, 2 * WIDTH)
+        self.narrow = nn.Linear(2 * WIDTH, WIDTH)
+
+    def forward(self, x: Tensor, events: Tensor, bias: Tensor, known: Tensor | float) -> tuple:
+        queries = self.query(_norm(x)).unflatten(2, (HEADS, -1)).transpose(1, 2)
+        keys, values = self.key_value(events).unflatten(2, (2, HEADS, -1)).permute(2, 0, 3, 1, 4)
+        attention = (queries * keys.shape[-1] ** -0.5 @ keys.mT + bias).softmax(-1)
+        x = x + self.merge((attention @ values).transpose(1, 2).flatten(2)) * known
+        hidden = _drop(self.widen(_norm(x)).relu(), self.training)
+        return x + self.narrow(hidden), attention
+
+
+class UserTower(nn.Module):
+    def __init__(self, tokens: int, dim: int) -> None:
+        super().__init__()
+        self.table = Table(tokens, WIDTH)
+        self.read = nn.Linear(dim, WIDTH, bias=False)
+        self.events, self.queries = Block(), Block()
+        # Each bucket is stored as its difference from the one before, so rare ones stay sane.
+        self.by_age = nn.Parameter(torch.zeros(2 * HEADS + 1, UNTIMED + 1))
+        self.by_step = nn.Parameter(torch.zeros(2 * HEADS + 1, len(STEPS) + 1))
+        self.by_gap = nn.Parameter(torch.zeros(NO_HISTORY + 1, WIDTH))
+        self.write = nn.Linear(WIDTH, dim)
+        self.gates = nn.Linear(WIDTH, HEADS + 2)
+
+    @torch.no_grad()
+    def initialise(self) -> None:
+        self.table.weight.normal_(std=0.1)
+        self.read.weight.normal_()
+        self.write.weight.mul_(0.5 * self.write.out_features**-0.5)
+        for parameter in (self.write.bias, self.gates.weight, self.gates.bias):
+            parameter.zero_()
+        # Some heads start out reading the last events, the others the whole history.
+        self.by_step += torch.tensor([-1.0, -0.2] * HEADS + [-1.5])[:, None]
+
+    def forward(self, vectors: Tensor, layout: Layout, context: csr_array | None) -> Tensor:
+        """vectors [slices, events, dim] to [slices, queries, dim + 1]; the last weighs popularity."""
+        count = layout.gaps.shape[1]
+        known = (layout.gaps != NO_HISTORY)[..., None].float()
+        buckets = _accumulate(self.by_age.T).T[:, :, None] + self.by_step.cumsum(1)[:, None]
+        bias = buckets.flatten(1).index_select(1, layout.distances.flatten())
+        bias = bias.unflatten(1, layout.distances.shape).transpose(0, 1)
+        among, towards = bias.split([HEADS, HEADS + 1], 1)
+        among = among + MASKED * ~layout.earlier[:, None]
+        towards = towards[:, :, -count:] + MASKED * ~layout.so_far[:, None, -count:]
+
+        x = _drop(self.read(vectors), self.training)
+        events = _norm(self.events(x, _norm(x), among, 1.0)[0])
+        x = towards[:, HEADS].softmax(-1) @ events * known
+        x = x + functional.embedding(layout.gaps, _accumulate(self.by_gap))
+        if context is not None:
+            x = x + self.table(context).view_as(x)
+        x, attention = self.queries(x, events, towards[:, :HEADS], known)
+
+        x = _norm(x)
+        shares, sharpness, popularity = self.gates(x).split([HEADS, 1, 1], -1)
+        weights = (attention * ((1 + shares) * known / HEADS).mT[..., None]).sum(1)
+        taste = functional.normalize(
+            self.write(_drop(x, self.training)) + weights @ vectors, dim=-1
+        )
+        return torch.cat(
+            [taste * (SHARPNESS * 2 * sharpness.sigmoid()), POPULARITY * (1 + popularity)], -1
+        )
+
+    def answer(
+        self,
+        vectors: Tensor,
+        offsets: np.ndarray,
+        times: np.ndarray | None,
+        at: np.ndarray,
+        context: csr_array | None,
+    ) -> Tensor:
+        """Histories that stand end to end, each followed by one query, to [histories, dim + 1]."""
+        lengths = np.diff(offsets)
+        real = np.arange(-max(lengths.max(), 1), 0) >= -lengths[:, None]
+        padded_times = np.zeros(real.shape, np.int64)
+        padded_times[real] = 0 if times is None else times
+        timed = np.full(len(at), times is not None)
+        layout = lay_out(real, padded_times, timed, at[:, None], real[:, -1:])
+        padded = vectors.new_zeros(*real.shape, vectors.shape[1])
+        padded[torch.from_numpy(real)] = vectors
+        return self(padded, Layout(*(part.to(vectors.device) for part in layout)), context)[:, 0]
+
+
+def _accumulate(table: Tensor) -> Tensor:
+    return torch.cat([table[:UNTIMED].cumsum(0), table[UNTIMED:]])
+
+
+def _norm(x: Tensor) -> Tensor:
+    return functional.layer_norm(x, (WIDTH,))
+
+
+def _drop(x: Tensor, training: bool) -> Tensor:
+    return x * (torch.rand_like(x) >= DROPOUT) / (1 - DROPOUT) if training else x
