@@ -1,0 +1,135 @@
+"""Learn the index's lists and codes from a sample, and encode any part of the catalogue.
+
+Lists are found in two levels: groups, then lists within each group. Placing an item costs
+2·sqrt(lists) comparisons instead of one for each list, which is most of a flat build's time.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import faiss
+import numpy as np
+
+from twotower.index.choose import Shape
+from twotower.index.exact import dot, top
+
+POINTS_A_LIST = 48
+FAVOURITES = 4  # one for every so many points of the sample
+BLOCK = 32_768
+CODECS = {
+    16: faiss.ScalarQuantizer.QT_fp16,
+    8: faiss.ScalarQuantizer.QT_8bit,
+    4: faiss.ScalarQuantizer.QT_4bit,
+}
+
+
+@dataclass(frozen=True)
+class Quantizer:
+    """Plain arrays, so that it travels to the executors."""
+
+    bits: int
+    metric: np.ndarray
+    """[width, width]: maps items to where distance means a different score for real users."""
+    groups: np.ndarray
+    """[groups, width], in the metric's space."""
+    leaves: list[np.ndarray]
+    """For each group, [its lists, width], in the metric's space."""
+    centroids: np.ndarray
+    """[lists, width]: the leaves, end to end, in the items' own space."""
+    ranges: np.ndarray
+    """The scalar codec's trained state."""
+
+    @property
+    def codec(self) -> faiss.ScalarQuantizer:
+        codec = faiss.ScalarQuantizer(len(self.metric), CODECS[self.bits])
+        faiss.copy_array_to_vector(self.ranges, codec.trained)
+        return codec
+
+    def assign(self, points: np.ndarray) -> np.ndarray:
+        points = points @ self.metric
+        lists = np.empty(len(points), np.int32)
+        first = 0
+        for leaves, members in zip(self.leaves, _split(points, self.groups), strict=True):
+            lists[members] = first + _nearest(points.take(members, axis=0), leaves)
+            first += len(leaves)
+        return lists
+
+    def encode(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each vector's list, and the code of what its list's centroid leaves unexplained."""
+        codec = self.codec
+        lists = np.empty(len(vectors), np.int32)
+        codes = np.empty((len(vectors), codec.code_size), np.uint8)
+        for start in range(0, len(vectors), BLOCK):
+            block = slice(start, start + BLOCK)
+            points = padded(vectors[block], len(self.metric))
+            lists[block] = self.assign(points)
+            codes[block] = codec.compute_codes(points - self.centroids.take(lists[block], axis=0))
+        return lists, codes
+
+
+def padded(vectors: np.ndarray, width: int) -> np.ndarray:
+    """float32 [n, width]. A broken model's NaN becomes 0, so that the gate gets to name it."""
+    wide = np.zeros((len(vectors), width), np.float32)
+    wide[:, : vectors.shape[1]] = vectors
+    return wide if np.isfinite(wide).all() else np.nan_to_num(wide, posinf=0, neginf=0)
+
+
+def train(shape: Shape, vectors: np.ndarray, users: np.ndarray) -> Quantizer:
+    """Fit to a sample of the items' vectors, and to real users' vectors."""
+    untrained = np.empty(0, np.float32)
+    if shape.exact:
+        same, origin = np.eye(shape.width, dtype=np.float32), np.zeros((1, shape.width), np.float32)
+        return Quantizer(shape.bits, same, origin, [origin], origin, untrained)
+    points = padded(_sample(vectors, users, POINTS_A_LIST * shape.lists), shape.width)
+    metric = _metric(padded(users, shape.width))
+    mapped = points @ metric
+    groups = _kmeans(mapped, math.isqrt(shape.lists))
+    shares = _split(mapped, groups)
+    groups = groups[[len(members) > 0 for members in shares]]
+    leaves = [
+        _kmeans(mapped[members], round(shape.lists * len(members) / len(points)))
+        for members in shares
+        if len(members)
+    ]
+    centroids = np.concatenate(leaves) @ np.linalg.inv(metric)
+    quantizer = Quantizer(shape.bits, metric, groups, leaves, centroids, untrained)
+    codec = quantizer.codec
+    codec.train(points - centroids[quantizer.assign(points)])
+    return replace(quantizer, ranges=faiss.vector_to_array(codec.trained))
+
+
+def _sample(vectors: np.ndarray, users: np.ndarray, size: int) -> np.ndarray:
+    """Rows are in hash order, so the first ones are a fair sample.
+
+    The average user's favourites join them. They are few, unlike the rest and in many answers,
+    so they need lists of their own.
+    """
+    favourites = top(dot(vectors, users.mean(axis=0)), size // FAVOURITES)
+    return np.concatenate([vectors[:size], vectors[favourites[favourites >= size]]])
+
+
+def _metric(users: np.ndarray) -> np.ndarray:
+    """L with L·Lᵀ = E[u·uᵀ], plus a little of every direction for users unlike these."""
+    moment = users.T.astype(np.float64) @ users
+    moment *= len(moment) / (np.trace(moment) or 1)
+    return np.linalg.cholesky(moment + 0.2 * np.eye(len(moment))).astype(np.float32)
+
+
+def _kmeans(points: np.ndarray, count: int) -> np.ndarray:
+    count = max(1, min(count, len(points)))
+    means = faiss.Kmeans(points.shape[1], count, niter=10, min_points_per_centroid=1, seed=1)
+    means.train(points)
+    return means.centroids
+
+
+def _nearest(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:
+    closeness = points @ centroids.T
+    closeness -= np.einsum("ij,ij->i", centroids, centroids) / 2
+    return closeness.argmax(axis=1)
+
+
+def _split(points: np.ndarray, groups: np.ndarray) -> list[np.ndarray]:
+    """Which points lie nearest to each group."""
+    nearest = _nearest(points, groups).astype(np.uint16)
+    ends = np.bincount(nearest, minlength=len(groups)).cumsum()
+    return np.split(nearest.argsort(kind="stable"), ends[:-1])

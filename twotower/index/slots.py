@@ -1,0 +1,69 @@
+"""Items in the order of the index's lists, so that a filter's bits for one list lie together.
+
+Each list is padded to whole words of 64 slots. A set of items is then one bit a slot, and
+counting it by list, or reading it for the lists that a query visits, touches few words.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+WORD = 64
+
+
+class Subset(NamedTuple):
+    """The items that a search may return."""
+
+    bits: np.ndarray
+    """uint64, a bit for each slot."""
+    counts: np.ndarray
+    """How many lie in each list."""
+    size: int
+
+
+def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges [start, start + length), end to end."""
+    ends = lengths.cumsum()
+    return (starts - ends + lengths).repeat(lengths) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def pack(mask: np.ndarray) -> np.ndarray:
+    return np.packbits(mask, bitorder="little").view(np.uint64)
+
+
+def unpack(bits: np.ndarray) -> np.ndarray:
+    return np.unpackbits(bits.view(np.uint8), bitorder="little").view(np.bool_)
+
+
+class Slots:
+    def __init__(self, rows: np.ndarray, sizes: np.ndarray) -> None:
+        self.rows = rows
+        """Each slot's row; -1 in the padding."""
+        self.sizes = sizes
+        self.lengths = -(-sizes // WORD)
+        self.bounds = np.concatenate([[0], self.lengths.cumsum()])
+        """Each list's first word."""
+
+    @classmethod
+    def of(cls, rows: np.ndarray, sizes: np.ndarray) -> "Slots":
+        """Lay out rows that are already in the lists' order."""
+        slots = cls(rows, sizes)
+        slots.rows = np.full(slots.bounds[-1] * WORD, -1, np.int32)
+        slots.rows[spans(slots.bounds[:-1] * WORD, sizes)] = rows
+        return slots
+
+    def subset(self, bits: np.ndarray) -> Subset:
+        before = np.concatenate([[0], np.bitwise_count(bits).cumsum(dtype=np.int64)])
+        return Subset(bits, np.diff(before[self.bounds]), int(before[-1]))
+
+    def words(self, lists: np.ndarray) -> np.ndarray:
+        return spans(self.bounds[lists], self.lengths[lists])
+
+    def rows_at(self, words: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The rows at some places among these words' slots."""
+        return self.rows[words[places >> 6] << 6 | places & 63]
+
+    def members(self, subset: Subset, words: np.ndarray) -> np.ndarray:
+        """The subset's rows within some words, in their order."""
+        words = words[subset.bits[words] != 0]
+        return self.rows_at(words, np.flatnonzero(unpack(subset.bits[words])))

@@ -1,0 +1,142 @@
+"""The reader of a store: it answers from the live version, and follows releases by itself."""
+
+import logging
+import os
+import threading
+import time
+import weakref
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from twotower.errors import TwoTowerError
+from twotower.serving.request import Request, Result, Time
+from twotower.serving.version import Version
+from twotower.store.store import Store
+
+log = logging.getLogger("twotower")
+PATIENCE = 30  # polls to skip after a version failed to open, since verifying reads all of it
+
+
+class Retriever:
+    """Recommendations from a store's live version, or from a pinned one.
+
+    One Retriever serves any number of threads, and survives a fork. A background thread looks
+    for a release every `poll_seconds`, opens and verifies it, then swaps one reference: no
+    request waits for it or sees two versions. If that fails, the old version stays.
+    """
+
+    def __init__(
+        self, store: str | os.PathLike[str], version: str | None = None, poll_seconds: float = 1
+    ) -> None:
+        self._store = Store(store)
+        self._pinned = version is not None
+        self._poll_seconds = poll_seconds
+        self._lock = threading.Lock()
+        self._stop = threading.Event()
+        self._followers: dict[int, threading.Thread] = {}
+        self._current = self._open(self._live() if version is None else version)
+        self._follow()
+
+    @property
+    def current(self) -> Version:
+        """The version being served. Hold on to it to ask one version several things."""
+        self._follow()
+        return self._current
+
+    @property
+    def version(self) -> str:
+        return self.current.name
+
+    def recommend(
+        self,
+        history: Sequence[str] | None = None,
+        *,
+        user_id: str | None = None,
+        times: Sequence[Time] | np.ndarray | None = None,
+        context: Mapping[str, Any] | None = None,
+        at: Time | None = None,
+        k: int = 500,
+        where: Mapping[str, Any] | None = None,
+        exclude: Collection[str] | None = None,
+        exclude_seen: bool | None = None,
+        exact: bool = False,
+    ) -> Result:
+        """The top k items for a history or a user. `Request` describes each argument."""
+        request = Request(
+            history, user_id, times, context, at, k, where, exclude, exclude_seen, exact
+        )
+        return self.recommend_batch([request])[0]
+
+    def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
+        """Answer many requests from one version, faster than one by one."""
+        return self.current.recommend_batch(requests)
+
+    def refresh(self) -> None:
+        """Take the newest release now. If it cannot be opened, raise and keep the old version."""
+        if self._pinned:
+            return
+        self._follow()
+        with self._lock:
+            if (live := self._live()) != self._current.name:
+                self._current = self._open(live)
+                log.info("Serving version %s", live)
+
+    def close(self) -> None:
+        """Stop following releases. Dropping the last reference does the same."""
+        self._stop.set()
+        if follower := self._followers.get(os.getpid()):
+            follower.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _live(self) -> str:
+        if live := self._store.log.live():
+            return live
+        raise TwoTowerError(
+            f"{self._store.location}: nothing has been released yet. Run `twotower run` first."
+        )
+
+    def _open(self, version: str) -> Version:
+        folder, manifest = self._store.fetch(version)
+        return Version(folder, manifest.plan)
+
+    def _follow(self) -> None:
+        """Start this process's follower, once. A fork copies neither threads nor free locks."""
+        if os.getpid() in self._followers or self._pinned or self._stop.is_set():
+            return
+        stop = threading.Event()
+        arguments = (weakref.ref(self), stop, self._poll_seconds)
+        follower = threading.Thread(target=_poll, args=arguments, name="twotower", daemon=True)
+        if self._followers.setdefault(os.getpid(), follower) is follower:
+            self._lock, self._stop = threading.Lock(), stop
+            weakref.finalize(self, _end, stop, follower, os.getpid())
+            follower.start()
+
+
+def _poll(reference: "weakref.ref[Retriever]", stop: threading.Event, seconds: float) -> None:
+    failed, retry_at = None, 0.0
+    while not stop.wait(seconds) and (retriever := reference()):
+        live = None
+        try:
+            live = retriever._live()
+            if live != failed or time.monotonic() >= retry_at:
+                retriever.refresh()
+        except Exception as error:  # whatever went wrong, the old version still serves
+            if live != failed or time.monotonic() >= retry_at:
+                log.warning("Still serving version %s: %s", retriever.version, str(error))
+                failed, retry_at = live, time.monotonic() + PATIENCE * seconds
+        del retriever
+
+
+def _end(stop: threading.Event, follower: threading.Thread, pid: int) -> None:
+    """Also runs at exit, where Python would otherwise kill the follower inside native code."""
+    if pid == os.getpid():
+        stop.set()
+        if follower is not threading.current_thread():
+            follower.join(timeout=2)

@@ -1,0 +1,102 @@
+"""The users' histories and attributes as of the build, and the vectors made from histories."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.dataset as ds
+import pyarrow.parquet as pq
+
+from twotower.index.exact import NO_ROWS
+from twotower.model.towers import UserEncoder
+from twotower.serving.arrow import map_batches
+from twotower.serving.ids import Ids, write_ids
+
+USER_IDS = "users.arrow"
+HISTORIES = "histories.arrow"
+TYPES = {"context": pa.string(), "categorical": pa.list_(pa.string()), "numeric": pa.float64()}
+BATCH = 256  # histories through the user tower at a time
+
+
+@dataclass(frozen=True)
+class History:
+    """What the user tower reads."""
+
+    rows: np.ndarray = field(default_factory=lambda: NO_ROWS)
+    times: np.ndarray | None = None
+    context: dict[str, Any] = field(default_factory=dict)
+    """By `ROLE:NAME`."""
+
+
+def write_users(folder: Path, parts: list[Path]) -> None:
+    """Copy the sequences a batch at a time, so that the log's size never matters."""
+    sequences = ds.dataset(parts, format="parquet")
+    ids = sequences.to_table(["key", "user_id"])
+    write_ids(folder / USER_IDS, ids["key"], ids["user_id"])
+    names = ["items", "times"]
+    names += [
+        name for name in sequences.schema.names if name.startswith(("categorical:", "numeric:"))
+    ]
+    schema = pa.schema(sequences.schema.field(name) for name in names)
+    with pa.ipc.new_file(str(folder / HISTORIES), schema) as writer:
+        for part in parts:
+            for batch in pq.ParquetFile(part).iter_batches():
+                writer.write_batch(batch.select(names))
+
+
+class Users:
+    def __init__(self, folder: Path) -> None:
+        self.ids = Ids(folder / USER_IDS)
+        self._batches = map_batches(folder / HISTORIES)
+        self._starts = [0, *accumulate(map(len, self._batches))]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def find(self, user_id: str) -> History | None:
+        [row] = self.ids.rows([user_id])
+        return self.history(int(row)) if row >= 0 else None
+
+    def history(self, row: int) -> History:
+        number = bisect_right(self._starts, row) - 1
+        batch, place = self._batches[number], row - self._starts[number]
+        items, times, *attributes = (column[place] for column in batch.columns)
+        names = batch.schema.names[2:]
+        context = {name: cell.as_py() for name, cell in zip(names, attributes, strict=True)}
+        return History(items.values.to_numpy(), times.values.to_numpy(), context)
+
+
+def user_vectors(
+    encoder: UserEncoder, vectors: np.ndarray, histories: Sequence[History], at: Sequence[int]
+) -> np.ndarray:
+    """float32 [histories, dim]; `at` is each one's now."""
+    users = np.empty((len(histories), encoder.dim), np.float32)
+    for timed in (True, False):
+        alike = [i for i, history in enumerate(histories) if (history.times is not None) == timed]
+        for start in range(0, len(alike), BATCH):
+            batch = alike[start : start + BATCH]
+            now = np.array([at[i] for i in batch], np.int64)
+            users[batch] = _encode(encoder, vectors, [histories[i] for i in batch], now)
+    return users
+
+
+def _encode(
+    encoder: UserEncoder, vectors: np.ndarray, histories: list[History], at: np.ndarray
+) -> np.ndarray:
+    recent = slice(-encoder.max_history, None)
+    rows = [history.rows[recent] for history in histories]
+    times = [history.times[recent] for history in histories if history.times is not None]
+    contexts = [history.context for history in histories]
+    types = {name: TYPES[name.partition(":")[0]] for context in contexts for name in context}
+    return encoder.encode(
+        vectors.take(np.concatenate(rows), axis=0),
+        np.array([0, *accumulate(map(len, rows))]),
+        np.concatenate(times) if times else None,
+        at,
+        pa.RecordBatch.from_pylist(contexts, pa.schema(types)) if types else None,
+    )
