@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from tests.project import DAYS, Project, day
+from tests.servers import seaweedfs
 from twotower.config.operations import Spark
 from twotower.steps.spark import session
 
@@ -37,3 +38,30 @@ def first_night(spark, tmp_path_factory):
 def project(first_night, tmp_path):
     """A copy of that project to change."""
     return Project(shutil.copytree(first_night.folder, tmp_path / "project"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run the drills at their documented size")
+
+
+@pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("--full")
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("needs an S3 server: put SeaweedFS's `weed` on PATH (conda-forge: seaweedfs)")
+    with seaweedfs(tmp_path_factory.mktemp("s3")) as server, pytest.MonkeyPatch.context() as patch:
+        for name, value in server.environment.items():
+            patch.setenv(name, value)
+        yield server
+
+
+@pytest.fixture(params=["disk", "s3"])
+def location(request, tmp_path):
+    """An empty store's location, of each kind."""
+    if request.param == "disk":
+        return str(tmp_path / "elsewhere")
+    return request.getfixturevalue("s3_server").new_location()

@@ -8,13 +8,14 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 
-from twotower.config import Config
+from twotower.config import Settings
 from twotower.errors import RefusedError, TwoTowerError
 from twotower.steps.plan import plan_reembed
 from twotower.steps.promote import Outcome, OvertakenError, promote
 from twotower.steps.prune import prune
 from twotower.steps.publish import publish
 from twotower.steps.run import Run
+from twotower.steps.spark import short_failures
 from twotower.steps.validate import validate
 from twotower.store.records import Seal
 
@@ -29,7 +30,7 @@ class Step:
 
     name: str
     in_reembed: bool = True
-    wanted: Callable[[Config], object] = lambda config: True
+    wanted: Callable[[Settings], object] = lambda settings: True
 
 
 BUILD = (
@@ -39,12 +40,13 @@ BUILD = (
     Step("train", in_reembed=False),
     Step("embed"),
     Step("index"),
+    Step("rank", in_reembed=False, wanted=lambda c: c.rank),
 )
 
 
-def building_steps(config: Config, kind: str) -> list[str]:
+def building_steps(settings: Settings, kind: str) -> list[str]:
     """The steps between plan and publish. Then come validate, promote and prune."""
-    return [s.name for s in BUILD if (kind == "nightly" or s.in_reembed) and s.wanted(config)]
+    return [s.name for s in BUILD if (kind == "nightly" or s.in_reembed) and s.wanted(settings)]
 
 
 def is_sealed(run: Run, step: str) -> bool:
@@ -59,7 +61,7 @@ def run_step(run: Run, step: str, watch: Watcher = nullcontext) -> None:
     try:
         with watch(step):
             if step == "publish":
-                publish(run)
+                publish(run, _frozen_steps(run))
             else:
                 _attempt(run, step)
     except Exception:
@@ -72,7 +74,8 @@ def _attempt(run: Run, step: str) -> None:
     started = time.monotonic()
     out = (run.folder / f"{step}-{uuid.uuid4().hex[:8]}").make()
     try:
-        facts = getattr(import_module(f"twotower.steps.{step}"), step)(run, out)
+        with short_failures(step):
+            facts = getattr(import_module(f"twotower.steps.{step}"), step)(run, out)
         out.sync()
         seal = Seal(folder=out.url, seconds=round(time.monotonic() - started, 2), facts=facts)
     except BaseException:
@@ -82,9 +85,12 @@ def _attempt(run: Run, step: str) -> None:
         out.delete()
 
 
+def _frozen_steps(run: Run) -> list[str]:
+    return building_steps(run.settings, run.plan.kind)
+
+
 def build(run: Run, watch: Watcher = nullcontext) -> None:
-    frozen = run.config.model_copy(update=dict(run.settings))
-    for step in [*building_steps(frozen, run.plan.kind), "publish"]:
+    for step in [*_frozen_steps(run), "publish"]:
         run_step(run, step, watch)
 
 

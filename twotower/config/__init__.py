@@ -8,10 +8,12 @@ from typing import Any, get_args
 
 from pydantic import Field, ValidationError
 
+from twotower.config.export import Export
 from twotower.config.index import Index
 from twotower.config.inputs import Catalog, Events, Users
 from twotower.config.model import Model, Train
 from twotower.config.operations import Gate, Prune, Spark
+from twotower.config.rank import Rank
 from twotower.config.schedule import Schedule
 from twotower.config.section import Location, Section
 from twotower.config.serving import Serve
@@ -27,6 +29,7 @@ class Settings(Section):
     model: Model = Model()
     train: Train = Train()
     index: Index = Index()
+    rank: Rank | None = None
     serve: Serve = Serve()
 
 
@@ -35,6 +38,7 @@ class Config(Settings):
 
     store: Location
     workdir: Location = Field("work", validate_default=True)
+    export: Export | None = None
     gate: Gate = Gate()
     prune: Prune = Prune()
     schedule: Schedule = Schedule()

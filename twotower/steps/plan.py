@@ -7,8 +7,8 @@ from itertools import count
 from typing import Any
 
 from twotower.config import Config, Settings
-from twotower.config.inputs import Source
-from twotower.errors import DamagedError, InputError
+from twotower.config.inputs import Events, Source
+from twotower.errors import DamagedError, InputError, needs_extra
 from twotower.steps.encode import pin_encoders
 from twotower.steps.spark import session
 from twotower.store.checksums import digest
@@ -41,6 +41,9 @@ def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = Fals
     sources = {"events": settings.events, "catalog": settings.catalog, "users": settings.users}
     inputs = {name: _files(config, source, as_of) for name, source in sources.items() if source}
     dated = settings.catalog and "{date}" in (settings.catalog.path or "")
+    if settings.rank:
+        with needs_extra("rank"):  # now, and not after the training
+            import lightgbm  # noqa: F401
     encoders = pin_encoders(settings)
     live = _whole_live_version(store)
     parent = live if live and not fresh and _may_continue(store, live, settings, as_of) else None
@@ -105,7 +108,9 @@ def _files(config: Config, source: Source, as_of: datetime) -> list[InputFile]:
     if source.table:
         from twotower.tables.read import table_files
 
-        return table_files(session(config.spark), source)
+        return table_files(
+            session(config.spark), source, as_of if isinstance(source, Events) else None
+        )
     return list_files(source, as_of)
 
 

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from twotower.errors import TwoTowerError
 from twotower.steps.run import Run
+from twotower.store.folder import Folder
 
 
 def version_files(run: Run) -> dict[str, Path]:
@@ -10,5 +12,13 @@ def version_files(run: Run) -> dict[str, Path]:
     return {name: part.fetch() / name for part in run.parts() for name in part.files()}
 
 
-def publish(run: Run) -> None:
-    run.store.publish(run.plan, version_files(run), run.store.runs.seals(run.plan.version))
+def publish(run: Run, steps: list[str]) -> None:
+    seals = run.store.runs.seals(run.plan.version)
+    if lost := [
+        step for step in steps if step not in seals or not Folder(seals[step].folder).exists()
+    ]:
+        raise TwoTowerError(
+            f"{run.folder.url} lacks the output of {', '.join(lost)}.\n"
+            "Every step must see the same workdir. Run the night again from its plan."
+        )
+    run.store.publish(run.plan, version_files(run), {step: seals[step] for step in steps})

@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,15 +19,18 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 JAVA = 17
+# Results depend on these, so the config cannot change them.
+FIXED = {
+    "spark.sql.session.timeZone": "UTC",
+    "spark.sql.caseSensitive": "true",
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+}
 
 
 def spark_conf(settings: Spark) -> dict[str, str]:
     """The properties for the CLI's session and for spark-submit alike."""
     conf = {
-        "spark.sql.session.timeZone": "UTC",
-        "spark.sql.caseSensitive": "true",
-        "spark.sql.legacy.parquet.nanosAsLong": "true",
-        "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
         "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -39,6 +44,7 @@ def spark_conf(settings: Spark) -> dict[str, str]:
             "spark.driver.defaultJavaOptions": (
                 f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC"
             ),
+            "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
             "spark.pyspark.python": sys.executable,
             "spark.sql.shuffle.partitions": str(8 * (os.cpu_count() or 1)),
         }
@@ -46,7 +52,7 @@ def spark_conf(settings: Spark) -> dict[str, str]:
         key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in settings.conf.items()
     }
-    return conf | given
+    return conf | given | FIXED
 
 
 @cache
@@ -85,3 +91,18 @@ def session(settings: Spark) -> "SparkSession":
 def read(spark: "SparkSession", folder: Folder) -> "DataFrame":
     """Read a folder of Parquet parts. Spark would take brackets in its path for a glob."""
     return spark.read.parquet(re.sub(r"([\\\[\]{}*?])", r"\\\1", folder.spark))
+
+
+@contextmanager
+def short_failures(step: str) -> Iterator[None]:
+    """Say what failed inside Spark in a line, where it would print pages of Java's stack."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith(("py4j", "pyspark")):
+            raise
+        text = str(error)
+        in_python = re.findall(r"^[\w.]+Error: .*", text, re.MULTILINE)
+        in_java = re.findall(r"^(?:Caused by)?: (.*)", text, re.MULTILINE)
+        cause = (in_python or in_java or text.strip().splitlines() or [repr(error)])[-1]
+        raise TwoTowerError(f"Spark failed in the {step} step: {cause[:1000]}") from error

@@ -144,6 +144,12 @@ class Store:
         content = verdict.model_dump_json(indent=1).encode()
         self.objects.put(f"verdicts/{verdict.version}.json", content)
 
+    def report_path(self, version: str) -> str:
+        return f"{self.location}/reports/{version}.html"
+
+    def put_report(self, version: str, page: str) -> None:
+        self.objects.put(f"reports/{version}.html", page.encode())
+
     def was_pruned(self, version: str) -> bool:
         doomed = self.log.head().doomed  # read first: a claim is dropped once it has a tombstone
         return version in doomed or self.objects.get(f"pruned/{version}") is not None

@@ -72,7 +72,7 @@ def _night(run: Run, version: Folder, scratch: Folder) -> Facts:
     facts |= describe_events(matched, plan.as_of)
     if not facts["events_on_listed"]:
         raise _no_match(run, events, listed)
-    holdouts = ["stop", "gate", *(["rank"] if getattr(settings, "rank", None) else [])]
+    holdouts = ["stop", "gate", *(["rank"] if settings.rank else [])]
     return facts | write_sequences(matched, users, holdouts, facts["events"], version / "sequences")
 
 
@@ -102,7 +102,7 @@ def _stage(run: Run, version: Path, name: str, scratch: Folder) -> DataFrame:
 
 def _no_match(run: Run, events: DataFrame, listed: DataFrame) -> InputError:
     source, catalog = run.settings.events, run.settings.catalog
-    place = source.path or source.table
+    place = source.name
     complete = events.dropna(subset=[c for c in ("user_id", "item_id") if c in events.columns])
     if (event := complete.first()) is None or catalog is None:
         return InputError(
@@ -110,7 +110,7 @@ def _no_match(run: Run, events: DataFrame, listed: DataFrame) -> InputError:
             "Check that [events] user and item name the right columns."
         )
     return InputError(
-        f"{place}: no event matches an item of {catalog.path or catalog.table}. "
+        f"{place}: no event matches an item of {catalog.name}. "
         f'The events have {source.item} "{event["item_id"]}", '
         f'and the catalogue has {catalog.id} "{listed.head(1)[0]["item_id"]}".\n'
         "Ids are compared as text. Export both the same way, leading zeros included."

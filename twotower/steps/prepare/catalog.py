@@ -72,6 +72,7 @@ def write_catalog(items: DataFrame, folder: Folder) -> Facts:
     return {
         "rows": rows,
         "items": listed,
+        "types": {field.name: field.dataType.simpleString() for field in fields},
         "filled": {field.name: share for field, share in zip(fields, shares, strict=False)},
         "true": {f.name: share for f, share in zip(flags, shares[len(fields) :], strict=True)},
     }

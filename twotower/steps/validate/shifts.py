@@ -23,12 +23,28 @@ def catalog_shifts(new: Facts, live: Facts, limit: float) -> list[Check]:
         _columns("filled columns", "filled", new, live, limit),
         # A flag such as "on sale" moves freely; only its near-disappearance is suspect.
         _columns("filter columns", "true", new, live, 1),
+        _filter_types(new, live),
         _left_out(new, live, limit),
     ]
 
 
+def _filter_types(new: Facts, live: Facts) -> Check:
+    """One stray word makes a yes/no column text, and every request that filters on it an error."""
+    changed = [
+        f"{column.partition(':')[2]} holds {kind} values; in the live version {before}"
+        for column, kind in _kinds(new).items()
+        if (before := _kinds(live).get(column, kind)) != kind
+    ]
+    return Check(name="filter types", passed=not changed, message="; ".join(changed) or "unchanged")
+
+
+def _kinds(facts: Facts) -> dict[str, str]:
+    """A list of text is filtered just as text is."""
+    types = facts["types"].items()
+    return {c: kind.replace("array<string>", "string") for c, kind in types if facts["filled"][c]}
+
+
 def _columns(name: str, measure: str, new: Facts, live: Facts, limit: float) -> Check:
-    # A column that went wholly null has no type to tell, so the check above it names it.
     fallen = [
         f"{column.partition(':')[2]} is {measure} for {share:.1%} of items; "
         f"in the live version for {before:.1%}"
