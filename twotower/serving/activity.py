@@ -1,0 +1,62 @@
+"""The newest events of the log, by item and by user, as they stood at any moment.
+
+An event's number is its place in time. Spans are measured in events and not in days, so that
+they mean the same on a quiet site and a busy one, last year and last night.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from twotower.index.lists import mapped
+
+ACTIVITY = "activity"
+EVENTS = 5_000_000
+LOW = 2**32 - 1
+
+
+def write_activity(version: Path, sequences: list[Path]) -> None:
+    kept = [np.empty((3, 0), np.int64)]
+    for events in _events(sequences):
+        kept.append(events)
+        if sum(part.shape[1] for part in kept) > 2 * EVENTS:
+            kept = [_newest(np.hstack(kept))]
+    events = _newest(np.hstack(kept))
+    times, users, items = events[:, events[0].argsort(kind="stable")]
+    numbers = np.arange(len(times))
+    arrays = {
+        "times": times,
+        "users": users.astype(np.int32),
+        "items": items.astype(np.int32),
+        "by_user": np.sort(users << 32 | numbers),
+        "by_item": np.sort(items << 32 | numbers),
+    }
+    (version / ACTIVITY).mkdir()
+    for name, array in arrays.items():
+        np.save(version / ACTIVITY / f"{name}.npy", array)
+
+
+def _events(sequences: list[Path]) -> Iterator[np.ndarray]:
+    """[3, events]: times, users and items."""
+    first = 0
+    for part in sequences:
+        for batch in pq.ParquetFile(part).iter_batches(columns=["times", "items"]):
+            times, items = (column.flatten().to_numpy() for column in batch.columns)
+            yield np.stack([times, first + batch["items"].value_parent_indices().to_numpy(), items])
+            first += len(batch)
+
+
+def _newest(events: np.ndarray) -> np.ndarray:
+    if events.shape[1] <= EVENTS:
+        return events
+    return events[:, np.sort(events[0].argpartition(-EVENTS)[-EVENTS:])]
+
+
+class Activity:
+    def __init__(self, version: Path) -> None:
+        self.times, self.users, self.items, self.by_user, self.by_item = (
+            mapped(version / ACTIVITY / f"{name}.npy")
+            for name in ("times", "users", "items", "by_user", "by_item")
+        )

@@ -1,0 +1,75 @@
+"""The items' categorical and filterable values by row, as numbers that readers map."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from twotower.config import Settings
+from twotower.index.lists import mapped
+from twotower.index.slots import spans
+from twotower.serving.arrow import map_batches, write_table
+
+LABELS = "labels"
+
+
+class Pairs(NamedTuple):
+    """Which of some items has which value. An item has each of its values once."""
+
+    places: np.ndarray
+    """Ascending places among the items asked about."""
+    codes: np.ndarray
+
+
+def labelled(settings: Settings) -> dict[str, str]:
+    """The columns that have labels, in their order on disk, with their names in the catalogue."""
+    if not settings.catalog:
+        return {}
+    names = {name: f"filter:{name}" for name in settings.catalog.filterable}
+    return names | {name: f"categorical:{name}" for name in settings.catalog.categorical}
+
+
+def write_labels(version: Path, columns: Iterable[pa.ChunkedArray]) -> None:
+    for number, column in enumerate(columns):
+        folder = version / LABELS / str(number)
+        folder.mkdir(parents=True)
+        many = pa.types.is_list(column.type)
+        cells = pc.list_flatten(column) if many else column
+        rows = pc.list_parent_indices(column).to_numpy() if many else np.arange(len(column))
+        values = pc.unique(cells).drop_null()
+        codes = pc.index_in(cells, values).fill_null(-1).to_numpy()
+        pairs = np.sort((rows << 32 | codes)[codes >= 0], kind="stable")
+        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+        starts = np.append(0, np.bincount(pairs >> 32, minlength=len(column)).cumsum())
+        write_table(folder / "values.arrow", pa.table({"value": values}))
+        np.save(
+            folder / "codes.npy", pairs.astype(np.uint32).astype(np.min_scalar_type(len(values)))
+        )
+        np.save(folder / "starts.npy", starts.astype(np.min_scalar_type(len(pairs))))
+
+
+class Labels:
+    """One column."""
+
+    def __init__(self, folder: Path) -> None:
+        self._values = map_batches(folder / "values.arrow")[0]["value"]
+        self._codes, self._starts = mapped(folder / "codes.npy"), mapped(folder / "starts.npy")
+
+    def of(self, rows: np.ndarray) -> Pairs:
+        starts = self._starts[rows].astype(np.int64)
+        lengths = self._starts[rows + 1] - starts
+        codes = self._codes[spans(starts, lengths)].astype(np.int64)
+        return Pairs(np.arange(len(rows)).repeat(lengths), codes)
+
+    def values(self, codes: np.ndarray) -> list[Any]:
+        return self._values.take(codes).to_pylist()
+
+    def having(self, codes: list[int]) -> np.ndarray:
+        """For every row, whether it has any of these values."""
+        wanted = np.zeros(len(self._values), np.bool_)
+        wanted[codes] = True
+        before = np.append(0, wanted[self._codes].cumsum(dtype=self._starts.dtype))
+        return np.diff(before[self._starts]) > 0
