@@ -84,12 +84,22 @@ def test_times_may_be_text_and_null_matches_nothing(filters):
     assert filters.subset({"empty": ["", "null"]}).size == 0
 
 
+def test_a_value_is_found_by_its_other_spelling(tmp_path):
+    table = pa.table({"flag": [True, False], "seller": [42.0, 7.0], "shops": [["5", "61"], ["6"]]})
+    slots = Slots.of(np.arange(2), np.array([2]))
+    for number, column in enumerate(table.columns):
+        write_column(tmp_path / FILTERS / str(number), column, slots.rows)
+    filters = Filters(tmp_path, table.column_names, slots)
+    for where in ({"flag": 1}, {"flag": {"gt": 0}}, {"seller": "42"}, {"shops": 61}):
+        assert slots.members(filters.subset(where), np.arange(1)).tolist() == [0]
+
+
 @pytest.mark.parametrize(
     ("where", "message"),
     [
         ({"colour": "red"}, "'colour' is not filterable"),
-        ({"in_stock": 1}, "where.in_stock: the column holds true or false"),
-        ({"in_stock": "true"}, "where.in_stock"),
+        ({"in_stock": "yes"}, "where.in_stock: the column holds true or false"),
+        ({"price": "cheap"}, "where.price"),
         ({"price": True}, "where.price: the column holds numbers"),
         ({"price": {"lt": "50"}}, "where.price"),
         ({"price": {"lt": float("nan")}}, "where.price"),

@@ -98,7 +98,7 @@ def _probe(lists: Lists, effort: Effort, query: Query) -> np.ndarray:
     order = (-means).argsort()
     order = order[counts[order] > 0]
     reached = counts[order].cumsum()
-    keep = max(math.ceil(query.k * effort.spare), STEADY)
+    keep = max(math.ceil(query.depth * effort.spare) - len(query.excluded), STEADY)
     fetch = keep + len(query.excluded)
     # The top k of a random share of the items lies as deep as the top k / share of them all.
     share = within.size / lists.items if within else 1

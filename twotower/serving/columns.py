@@ -53,6 +53,10 @@ class Column:
     def __len__(self) -> int:
         return len(self._values)
 
+    def ends(self) -> list[Any]:
+        """The least and the greatest value."""
+        return [_plain(self._values[0]), _plain(self._values[-1])]
+
     def span(self, value: Any) -> tuple[int, int]:
         """How many distinct values are below this one, and how many are at most this one."""
         below = bisect_left(self._values, value, key=_plain)

@@ -1,22 +1,24 @@
 """`where`: check it against the filterable columns, and turn it into a set of items."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial, reduce
-from numbers import Real
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from twotower.config.inputs import RANGES
 from twotower.errors import InputError
 from twotower.index.slots import Slots, Subset
 from twotower.serving.columns import Column
 from twotower.serving.times import micros
 
 FILTERS = "filters"
-COMPARISONS = ("lt", "lte", "gt", "gte")
+NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 REMEMBERED = 16  # conditions, and whole filters: each takes a bit for every item
 
 
@@ -52,32 +54,39 @@ class Filters:
                 f"where: {name!r:.60} is not filterable. This version filters on "
                 f"{', '.join(self._columns) or 'nothing'}; add the column to catalog.filterable."
             )
-        field, kind = f"where.{name}", self._columns[name].type
+        field, column = f"where.{name}", self._columns[name]
         if not isinstance(wanted, Mapping):
-            many = isinstance(wanted, list | tuple | set | frozenset)
-            values = tuple(_value(field, kind, value) for value in (wanted if many else [wanted]))
-            return [Condition(name, None, values)]
-        if not wanted or any(key not in COMPARISONS for key in wanted):
-            raise InputError(
-                f"{field}: found {wanted!r:.60}. Compare with {', '.join(COMPARISONS)}."
-            )
-        if kind != pa.float64() and not pa.types.is_timestamp(kind):
+            values = wanted if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+            return [Condition(name, None, tuple(_value(field, column, one) for one in values))]
+        if not wanted or any(key not in RANGES for key in wanted):
+            raise InputError(f"{field}: found {wanted!r:.60}. Compare with {', '.join(RANGES)}.")
+        if column.type == pa.string() and len(column):
             raise InputError(f"{field}: only numbers and times compare. Give a value or a list.")
-        return [
-            Condition(name, key, (_value(field, kind, value),)) for key, value in wanted.items()
-        ]
+        return [Condition(name, key, (_value(field, column, wanted[key], True),)) for key in wanted]
 
 
-def _value(field: str, kind: pa.DataType, value: Any) -> Any:
-    if pa.types.is_timestamp(kind):
+def _value(field: str, column: Column, value: Any, bound: bool = False) -> Any:
+    """The value in the column's type.
+
+    That type follows from the catalogue's values, not from its file format: 0 and 1 are read as
+    false and true, and a seller "42" as a number. So each is also found by its other spelling.
+    """
+    if pa.types.is_timestamp(column.type):
         return micros(field, value)
-    boolean = isinstance(value, bool | np.bool_)
-    if kind == pa.bool_():
-        fits, holds = boolean, "true or false"
-    elif kind == pa.float64():
-        fits, holds = isinstance(value, Real) and not boolean and value <= math.inf, "numbers"
+    boolean, text = isinstance(value, bool | np.bool_), isinstance(value, str)
+    number = isinstance(value, Real) and not boolean and value <= math.inf
+    if column.type == pa.bool_():
+        fits, holds = boolean or number, "true or false"
+    elif column.type == pa.float64():
+        if text and not bound and NUMERAL.fullmatch(value):
+            return float(value)
+        fits, holds = number, "numbers"
+    elif not len(column):  # a column that is all null has no type to go by
+        fits, holds = boolean or number or text, "nothing"
     else:
-        fits, holds = isinstance(value, str), "text"
+        if number and isinstance(value, Integral) and all(map(NUMERAL.fullmatch, column.ends())):
+            return str(value)
+        fits, holds = text, "text"
     if not fits:
         raise InputError(f"{field}: the column holds {holds}, but found {value!r:.60}.")
     return value
@@ -88,8 +97,8 @@ def _bits(columns: dict[str, Column], condition: Condition) -> np.ndarray:
     spans = [column.span(value) for value in set(condition.values)]
     if condition.comparison:
         [(below, through)] = spans
-        ranges = (0, below), (0, through), (through, len(column)), (below, len(column))
-        spans = [ranges[COMPARISONS.index(condition.comparison)]]
+        lower = {"gt": through, "gte": below}.get(condition.comparison, 0)
+        spans = [(lower, {"lt": below, "lte": through}.get(condition.comparison, len(column)))]
     return column.matching([(low, high) for low, high in spans if low < high])
 
 

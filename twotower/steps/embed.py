@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow.parquet as pq
+from pyspark.sql import SparkSession
 
 from twotower.index.choose import choose
-from twotower.model.towers import ItemEncoder
+from twotower.model.towers import ItemEncoder, describe
 from twotower.steps.encode import catalog_parts
 from twotower.steps.run import Run
 from twotower.store.checksums import checksum
@@ -30,13 +31,17 @@ class Task(NamedTuple):
 
 def embed(run: Run, out: Folder) -> Facts:
     towers = run.part("towers")
-    digest = checksum(towers.fetch())
-    dim = ItemEncoder(towers.fetch()).dim
+    dim = describe(towers.fetch())["dim"]
     choose(run.facts("prepare")["items"], dim, run.settings.index)  # refuse before the work
-    tasks, rows = _tasks(catalog_parts(run))
-    work = partial(_embed_rows, towers, digest, (out / "vectors").make())
-    run.spark.sparkContext.parallelize(tasks, len(tasks)).foreach(work)
-    return {"rows": rows, "dim": dim, "towers": digest, "tasks": len(tasks)}
+    return {"dim": dim} | embed_catalog(run.spark, towers, catalog_parts(run), out / "vectors")
+
+
+def embed_catalog(spark: SparkSession, towers: Folder, catalog: Folder, out: Folder) -> Facts:
+    digest = checksum(towers.fetch())
+    tasks, rows = _tasks(catalog)
+    work = partial(_embed_rows, towers, digest, out.make())
+    spark.sparkContext.parallelize(tasks, len(tasks)).foreach(work)
+    return {"rows": rows, "towers": digest}
 
 
 def _tasks(parts: Folder) -> tuple[list[Task], int]:
