@@ -36,7 +36,7 @@ def recall(answers, users, k, passing):
 def test_tuning_meets_the_target_by_scanning_a_small_share(built):
     assert built.measured["recall"] >= 0.95
     assert built.effort.at(100) < ITEMS / 8
-    curve = [point["recall"] for point in built.measured["curve"]]
+    curve = [point.recall for point in built.measured["curve"]]
     assert curve == sorted(curve) and curve[0] < curve[-1]
 
 

@@ -15,6 +15,8 @@ RECORD = "index.json"
 class Point(BaseModel, frozen=True):
     scanned: int
     recall: float
+    ms: float
+    """The median search, on the machine that built the index."""
 
 
 class Record(BaseModel, frozen=True):

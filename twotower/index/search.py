@@ -38,6 +38,9 @@ class Effort(BaseModel, frozen=True):
     def at(self, depth: float) -> float:
         return math.exp(np.interp(math.log(depth), np.log(self.depths), np.log(self.scanned)))
 
+    def times(self, scale: float) -> "Effort":
+        return self.model_copy(update={"scanned": [math.ceil(n * scale) for n in self.scanned]})
+
 
 class Query(NamedTuple):
     vector: np.ndarray

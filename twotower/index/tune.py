@@ -1,5 +1,6 @@
 """Find the least effort that meets the recall target, and verify it on other users."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from twotower.config.index import Index
 from twotower.index.exact import Hits, floor, ranked, shortlists
 from twotower.index.lists import Lists
+from twotower.index.record import Point
 from twotower.index.search import Effort, Query, search
 
 DEPTH = 500  # the exact answers go at least this deep, whatever k is verified
@@ -30,9 +32,15 @@ class Sample:
         pairs = zip(users, found, strict=True)
         return cls(users, [ranked(lists.vectors, user, rows, depth) for user, rows in pairs])
 
-    def recall(self, lists: Lists, effort: Effort, k: int) -> float:
-        found = search(lists, effort, [Query(user, k) for user in self.users])
-        return float(np.mean([recall(*pair, k) for pair in zip(found, self.answers, strict=True)]))
+    def measure(self, lists: Lists, effort: Effort, k: int) -> Point:
+        recalls, seconds = [], []
+        for user, answer in zip(self.users, self.answers, strict=True):
+            started = time.perf_counter()
+            [found] = search(lists, effort, [Query(user, k)])
+            seconds.append(time.perf_counter() - started)
+            recalls.append(recall(found, answer, k))
+        scanned = min(round(effort.at(k)), lists.items)
+        return Point(scanned=scanned, recall=np.mean(recalls), ms=1000 * np.median(seconds))
 
 
 def recall(found: Hits, exact: Hits, k: int) -> float:
@@ -57,25 +65,15 @@ def tune(
     effort = _estimate(lists, assigned, tuning, settings, SPARE[bits])
     # The estimate is blind to what the codes get wrong, so real searches have the last word.
     for sample in (tuning, others):
-        while (found := sample.recall(lists, effort, settings.k)) < settings.recall:
+        while (point := sample.measure(lists, effort, settings.k)).recall < settings.recall:
             if effort.spare * settings.k >= lists.items:
                 break
-            effort = _scaled(effort, 1.2).model_copy(update={"spare": effort.spare * 1.3})
+            effort = effort.times(1.2).model_copy(update={"spare": effort.spare * 1.3})
     curve = [
-        {
-            "scanned": round(min(scale * effort.at(settings.k), lists.items)),
-            "recall": found
-            if scale == 1
-            else others.recall(lists, _scaled(effort, scale), settings.k),
-        }
+        point if scale == 1 else others.measure(lists, effort.times(scale), settings.k)
         for scale in CURVE
     ]
-    return effort, {"recall": found, "curve": curve}
-
-
-def _scaled(effort: Effort, scale: float) -> Effort:
-    scanned = [max(1, round(count * scale)) for count in effort.scanned]
-    return effort.model_copy(update={"scanned": scanned})
+    return effort, {"recall": point.recall, "curve": curve}
 
 
 def _estimate(

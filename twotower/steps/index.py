@@ -23,6 +23,7 @@ from twotower.serving.users import History, Users, user_vectors, write_users
 from twotower.serving.version import ITEM_IDS
 from twotower.steps.embed import load_array, save_array
 from twotower.steps.run import VERSION, Run
+from twotower.steps.signals import write_signals
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
@@ -36,6 +37,7 @@ def index(run: Run, out: Folder) -> Facts:
     with (out / VERSION).writing() as folder:
         write_ids(folder / ITEM_IDS, _column(catalog, "key"), _column(catalog, "item_id"))
         write_users(folder, _parquet(run.part("sequences")))
+        write_signals(folder, catalog, _parquet(run.part("sequences")), run.settings)
         unlisted = np.flatnonzero(~_column(catalog, "listed").to_numpy())
         np.save(folder / UNLISTED, unlisted)
         vectors = _join(parts, folder / VECTORS, embedded["rows"], embedded["dim"])
