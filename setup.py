@@ -26,7 +26,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["twotower*"]), "twotower.dags", "twotower.jobs"],
     package_dir={"twotower": "twotower", "twotower.dags": "dags", "twotower.jobs": "jobs"},
-    package_data={"": ["py.typed", "*.properties", "*.html"]},
+    package_data={"": ["py.typed", "*.html"]},
     install_requires=[
         "faiss-cpu>=1.16,<2",
         "jinja2>=3.1,<4",

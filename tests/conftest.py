@@ -22,7 +22,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def spark():
     """One session for every test in this process."""
-    return session(Spark(master="local[2]", conf={"spark.driver.memory": "2g"}))
+    return session(Spark(master="local[2]", conf={"spark.driver.memory": "2g"}), input_bytes=0)
 
 
 @pytest.fixture(scope="session")

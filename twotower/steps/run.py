@@ -41,7 +41,7 @@ class Run:
 
     @property
     def spark(self) -> "SparkSession":
-        return session(self.config.spark)
+        return session(self.config.spark, self.plan.input_bytes)
 
     @property
     def folder(self) -> Folder:

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame, SparkSession
 
 JAVA = 17
+# On less input than this, Java's optimising compiler takes more time than it saves.
+SMALL_BYTES = 30_000_000
 # Results depend on these, so the config cannot change them.
 FIXED = {
     "spark.sql.session.timeZone": "UTC",
@@ -28,22 +31,24 @@ FIXED = {
 }
 
 
-def spark_conf(settings: Spark) -> dict[str, str]:
+def spark_conf(settings: Spark, input_bytes: int | None = None) -> dict[str, str]:
     """The properties for the CLI's session and for spark-submit alike."""
     conf = {
         "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
+        "spark.log.level": "WARN",
         "spark.ui.enabled": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",  # five calls to Java a column
         "spark.ui.showConsoleProgress": "false",
         "spark.driver.memory": "4g",
     }
     if settings.master.startswith("local"):
-        logging = Path(__file__).with_name("log4j2.properties").as_uri()
+        java = ["-XX:+UseParallelGC"]
+        if input_bytes is not None and input_bytes < SMALL_BYTES:
+            java.append("-XX:TieredStopAtLevel=1")
         conf |= {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
-            "spark.driver.defaultJavaOptions": (
-                f"-Dlog4j2.configurationFile={logging} -XX:+UseParallelGC"
-            ),
+            "spark.driver.defaultJavaOptions": " ".join(java),
             "spark.sql.sources.parallelPartitionDiscovery.threshold": "100000",
             "spark.pyspark.python": sys.executable,
             "spark.sql.shuffle.partitions": str(8 * (os.cpu_count() or 1)),
@@ -69,23 +74,38 @@ def check_java() -> None:
         )
 
 
-def session(settings: Spark) -> "SparkSession":
+def session(settings: Spark, input_bytes: int | None = None) -> "SparkSession":
     """Start Spark, or return the running session. Under spark-submit, its flags decide."""
     from pyspark.sql import SparkSession
 
     if running := SparkSession.getActiveSession():
         return running
-    builder = SparkSession.builder.appName("twotower")
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
-        check_java()
-        conf = spark_conf(settings)
-        # Without these, an unactivated venv's workers would start the system's Python.
-        os.environ.setdefault("PYSPARK_PYTHON", conf.get("spark.pyspark.python", sys.executable))
-        os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
-        if settings.master.startswith("local"):
-            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-        builder = builder.master(settings.master).config(map=dict(conf))
-    return builder.getOrCreate()
+        with short_failures("starting"):
+            _start(spark_conf(settings, input_bytes) | {"spark.master": settings.master})
+    return SparkSession.builder.getOrCreate()
+
+
+def _start(properties: dict[str, str]) -> None:
+    from pyspark import SparkConf, SparkContext
+    from pyspark.errors import PySparkRuntimeError
+    from pyspark.java_gateway import launch_gateway
+
+    check_java()
+    # Without these, an unactivated venv's workers would start the system's Python.
+    os.environ.setdefault("PYSPARK_PYTHON", properties.get("spark.pyspark.python", sys.executable))
+    os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
+    if properties["spark.master"].startswith("local"):
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    conf = SparkConf(loadDefaults=False).setAppName("twotower").setAll(list(properties.items()))
+    with tempfile.TemporaryFile() as noise:
+        try:
+            gateway = launch_gateway(conf, {"stdout": noise, "stderr": noise})
+        except PySparkRuntimeError as error:
+            noise.seek(0)
+            said = noise.read(2000).decode(errors="replace")
+            raise TwoTowerError(f"Spark did not start. Java said:\n{said}") from error
+    SparkContext(conf=conf, gateway=gateway)
 
 
 def read(spark: "SparkSession", folder: Folder) -> "DataFrame":
@@ -105,4 +125,4 @@ def short_failures(step: str) -> Iterator[None]:
         in_python = re.findall(r"^[\w.]+Error: .*", text, re.MULTILINE)
         in_java = re.findall(r"^(?:Caused by)?: (.*)", text, re.MULTILINE)
         cause = (in_python or in_java or text.strip().splitlines() or [repr(error)])[-1]
-        raise TwoTowerError(f"Spark failed in the {step} step: {cause[:1000]}") from error
+        raise TwoTowerError(f"Spark failed in {step}: {cause[:1000]}") from error

@@ -53,6 +53,10 @@ class Plan(BaseModel, frozen=True):
         """Orders towers: by as-of, and a corrected export after the one that it corrects."""
         return self.as_of, self.night_at
 
+    @property
+    def input_bytes(self) -> int:
+        return sum(file.size for files in self.inputs.values() for file in files)
+
     def has_older_catalog_than(self, other: "Plan") -> bool:
         if self.inputs.get("catalog") == other.inputs.get("catalog"):
             return False
