@@ -1,18 +1,29 @@
 """The towers and how they are trained."""
 
-from typing import Literal
+from pathlib import Path
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, ValidationInfo
 
-from twotower.config.section import Section
+from twotower.config.section import Section, resolve
+
+
+def _folder_or_name(model: str, info: ValidationInfo) -> str:
+    """A folder beside the config file wins over a hub name. A stored plan has decided already."""
+    base = (info.context or {}).get("base")
+    folder = resolve(model, base) if base else model
+    return folder if Path(folder).is_dir() else model
+
+
+Pretrained = Annotated[str, AfterValidator(_folder_or_name)]
 
 
 class Model(Section):
     dim: int | None = Field(None, ge=8, le=1024)
     """The width of a vector. By default 256, 128 above 50,000 items, and 64 above 500,000."""
-    text_encoder: str | None = None
+    text_encoder: Pretrained | None = None
     """A sentence-transformers model for the text columns, by hub name or folder."""
-    image_encoder: str | None = None
+    image_encoder: Pretrained | None = None
     """A transformers vision model for the image column, by hub name or folder."""
 
 

@@ -46,7 +46,8 @@ def categories(name: str, column: pa.Array) -> Tokens:
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
         owners, column = np.repeat(owners, lengths), column.flatten()
     owners = owners[column.is_valid().to_numpy(False)]
-    return Tokens(owners, _hash(name, column.drop_null())[0], np.ones(len(owners), np.float32))
+    keys = _hash(name, pc.utf8_normalize(column.drop_null(), "NFKC"))[0]
+    return Tokens(owners, keys, np.ones(len(owners), np.float32))
 
 
 def numbers(name: str, column: pa.Array, knots: np.ndarray) -> Tokens:

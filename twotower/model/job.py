@@ -1,10 +1,11 @@
-"""All that training is told. It pickles, so that Spark can hand it to each worker."""
+"""All that training is told."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from twotower.config.model import Train
 from twotower.model.examples import Shape
+from twotower.store.folder import Folder
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class Job:
     exclude_seen: bool
     as_of: int
     """Epoch microseconds."""
+    checkpoint: Folder | None = None
+    """A file that outlives a failed attempt."""
 
 
 def default_dim(rows: int) -> int:

@@ -6,19 +6,20 @@ import torch
 from torch import Tensor
 
 
-def corrections(log_p: Tensor, targets: Tensor, own: Tensor, hidden: Tensor) -> Tensor:
+def corrections(log_p: Tensor, targets: Tensor, own: Tensor, seen: Tensor) -> Tensor:
     """What to add to each logit: [queries, candidates].
 
     A negative that is in the batch with chance p_j stands for 1 / p_j items like it, hence
-    -log p_j. The target, and the user's other events in the slice (`own`: [queries, n] candidate
-    numbers), are there for certain and stand for themselves. Those of them marked `hidden` could
-    not be recommended, and are no negatives. Candidates are distinct, so the target is never its
-    own negative.
+    -log p_j. The target and the user's `own` other events in the slice are there for certain, and
+    stand for themselves. Those already `seen` cannot be recommended, and are no negatives. Both
+    are [2, pairs] of query and candidate. Candidates are distinct, so an accidental hit is merged
+    with the target and is never its negative.
     """
     added = (-log_p).repeat(len(targets), 1)
-    values = torch.zeros_like(own, dtype=added.dtype).masked_fill_(hidden, -torch.inf)
-    added.scatter_reduce_(1, own, values, "amin")
-    return added.scatter_(1, targets[:, None], 0.0)
+    added[own[0], own[1]] = 0
+    added[seen[0], seen[1]] = -torch.inf
+    added[torch.arange(len(targets)), targets] = 0
+    return added
 
 
 def softmax_loss(
@@ -40,10 +41,10 @@ class _SoftmaxLoss(torch.autograd.Function):
     ) -> Tensor:
         users, items = users.to(added.dtype), items.to(added.dtype)
         errors = added.addmm_(users, items.T).softmax(1)
-        right = errors.gather(1, targets[:, None])
-        errors.scatter_(1, targets[:, None], right - 1)
+        right = errors[torch.arange(len(targets)), targets]
+        errors[torch.arange(len(targets)), targets] = right - 1
         ctx.save_for_backward(users, items, errors, weights)
-        return -(right[:, 0].float().clamp(min=1e-30).log() * weights).sum()
+        return -(right.float().clamp(min=1e-30).log() * weights).sum()
 
     @staticmethod
     def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:

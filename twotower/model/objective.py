@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
+from twotower.features.hardware import fast_precision
 from twotower.model.dataset import Dataset
 from twotower.model.frequency import StreamingFrequency
 from twotower.model.job import Job
@@ -24,24 +25,23 @@ PAD = 128
 
 
 class Objective:
-    def __init__(self, job: Job, data: Dataset, towers: Towers) -> None:
-        self.job, self.data, self.towers = job, data, towers
-        streaming = job.settings.logq == "streaming"
-        self.estimator = StreamingFrequency(len(data.items["keys"])) if streaming else None
+    def __init__(
+        self, job: Job, data: Dataset, towers: Towers, estimator: StreamingFrequency | None
+    ) -> None:
+        self.job, self.data, self.towers, self.estimator = job, data, towers, estimator
         self.device = towers.item.bias.device
-        capable = self.device.type == "cuda" or torch.cpu.get_capabilities().get("avx512_bf16")
-        self.precision = torch.bfloat16 if capable else torch.float32
+        self.precision = fast_precision(self.device)
 
     def __call__(self, starts: np.ndarray, random: np.random.Generator) -> Tensor:
         """The loss of the slices that begin at these places in the stream."""
-        events = self.data.events
-        places = (starts[:, None] + np.arange(self.job.shape.span)) % len(events["items"])
+        places = self.places(starts)
         rows, numbers = self.candidates(places, random)
         layout, periods = self._lay_out(places, random)
         items = self._item_vectors(rows, random)
         history = functional.embedding(self._tensor(numbers[:, :-1]), items)
         context = self._context(places[:, 1:].ravel(), random)
-        users = self.towers.user(history, layout, context).flatten(0, 1)
+        with torch.autocast(self.device.type, torch.bfloat16, self.precision == torch.bfloat16):
+            users = self.towers.user(history, layout, context).flatten(0, 1)
 
         # Each query meets the popularity of its own period, within the same matrix product.
         popularity = self._tensor(self.data.popularity.of(rows))
@@ -56,6 +56,10 @@ class Objective:
         targets = self._tensor(numbers[:, 1:].ravel())
         added = corrections(log_p.to(self.precision), targets, *self._own(places, numbers))
         return softmax_loss(users, items, added, targets, self._weights(places[:, 1:].ravel()))
+
+    def places(self, starts: np.ndarray) -> np.ndarray:
+        """[slices, span]: the events of these slices. The stream's end wraps around."""
+        return (starts[:, None] + np.arange(self.job.shape.span)) % len(self.data.events["items"])
 
     def candidates(
         self, places: np.ndarray, random: np.random.Generator
@@ -78,7 +82,7 @@ class Objective:
         self, places: np.ndarray, random: np.random.Generator
     ) -> tuple[Layout, np.ndarray]:
         users, times = self.data.events["users"][places], self.data.events["times"][places]
-        users = users + (places < places[:, :1]) * np.int64(1 << 32)  # the stream's end wraps
+        users = users + (places < places[:, :1]) * np.int64(1 << 32)  # wrapped: another user
         known = users[:, 1:] == users[:, :-1]
         # A request may name no time. It is then asked at the as-of, whenever it really is.
         vague = known & (random.random(known.shape) < AS_OF_SHARE)
@@ -89,7 +93,7 @@ class Objective:
         return Layout(*(part.to(self.device) for part in layout)), periods
 
     def _item_vectors(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
-        """Ids are often dropped, so that the rest learns to stand alone as it must for new items."""
+        """Ids are often dropped, so that the rest learns to stand alone, as for new items."""
         tower = self.towers.item
         bags = take_bags(self.data.items, rows, len(tower.table.weight))
         has_more = np.repeat(np.diff(bags.indptr), np.diff(bags.indptr)) > 1
@@ -105,12 +109,11 @@ class Objective:
         return _drop(bags, CONTEXT_DROPOUT, random)
 
     def _own(self, places: np.ndarray, numbers: np.ndarray) -> tuple[Tensor, Tensor]:
-        """For each query, its user's events in the slice, and which of them are already seen."""
-        users, span = self.data.events["users"][places], places.shape[1]
-        same = users[:, 1:, None] == users[:, None]
-        own = np.where(same, numbers[:, None], numbers[:, 1:, None])
-        seen = same & np.tri(span - 1, span, dtype=bool) & self.job.exclude_seen
-        return self._tensor(own).flatten(0, 1), self._tensor(seen).flatten(0, 1)
+        """Pairs of a query and its user's events in the slice: all, and those already seen."""
+        users = self.data.events["users"][places]
+        slices, queries, events = np.nonzero(users[:, 1:, None] == users[:, None])
+        own = np.stack([slices * self.job.shape.history + queries, numbers[slices, events]])
+        return self._tensor(own), self._tensor(own[:, (events <= queries) & self.job.exclude_seen])
 
     def _weights(self, places: np.ndarray) -> Tensor:
         events = self.data.events

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, distributed, nn
 
 from twotower.model.table import Table
+from twotower.model.towers import Towers
 
 DENSE_RATE = 0.003
 TABLE_RATE = 0.15
 WARM_UP = 20
-DECAY = 0.0
+EPSILON = 1e-4
 
 
 class Optimiser(nn.Module):
@@ -21,25 +22,25 @@ class Optimiser(nn.Module):
     square: Tensor
     steps: Tensor
 
-    def __init__(self, towers: nn.Module) -> None:
+    def __init__(self, towers: Towers) -> None:
         super().__init__()
         self.dense = list(towers.parameters())
-        self.tables = [part for part in towers.modules() if isinstance(part, Table)]
+        self.tables = {"item": towers.item.table, "user": towers.user.table}
         size = sum(parameter.numel() for parameter in self.dense)
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("square", torch.zeros(size))
         self.register_buffer("steps", torch.zeros(()))
-        for number, table in enumerate(self.tables):
-            self.register_buffer(f"rows{number}", torch.zeros(len(table.weight)))
+        for name, table in self.tables.items():
+            self.register_buffer(name, torch.zeros(len(table.weight)))
 
     @torch.no_grad()
-    def step(self, loss: Tensor, pace: float) -> None:
+    def step(self, loss: Tensor) -> None:
         loss.backward()
         self.steps += 1
-        self._step_dense(pace * min(1, float(self.steps) / WARM_UP))
-        for number, table in enumerate(self.tables):
+        self._step_dense(min(1, float(self.steps) / WARM_UP))
+        for name, table in self.tables.items():
             if len(table.weight):
-                _step_table(table, self.get_buffer(f"rows{number}"), pace)
+                _step_table(table, self.get_buffer(name))
 
     def _step_dense(self, pace: float) -> None:
         parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.dense]
@@ -56,7 +57,7 @@ class Optimiser(nn.Module):
             parameter.grad = None
 
 
-def _step_table(table: Table, squares: Tensor, pace: float) -> None:
+def _step_table(table: Table, squares: Tensor) -> None:
     rows, gradient = table.gradient()
     if distributed.is_initialized():
         shared = torch.sparse_coo_tensor(
@@ -66,8 +67,5 @@ def _step_table(table: Table, squares: Tensor, pace: float) -> None:
         shared = shared.coalesce()
         rows, gradient = shared.indices()[0], shared.values()
     squares.index_add_(0, rows, torch.linalg.vector_norm(gradient, dim=1).square())
-    rates = -pace * TABLE_RATE * (squares[rows] + EPSILON).rsqrt()
+    rates = -TABLE_RATE * (squares[rows] + EPSILON).rsqrt()
     table.weight.index_add_(0, rows, gradient.mul_(rates[:, None]))
-
-
-EPSILON = 1e-4

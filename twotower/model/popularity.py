@@ -30,7 +30,7 @@ class Popularity:
     @classmethod
     def fit(cls, items: np.ndarray, times: np.ndarray, rows: int) -> "Popularity":
         sample = np.sort(times[:: len(times) // CHUNK + 1])
-        starts = np.unique(sample[np.arange(PERIODS - 1) * len(sample) // (PERIODS - 1)])[1:]
+        starts = np.unique(sample[:: len(sample) // (PERIODS - 1) + 1])[1:]
         counts = csr_array((rows, len(starts) + 1), dtype=np.float32)
         for at in range(0, len(items), CHUNK):
             periods = np.searchsorted(starts, times[at : at + CHUNK], "right").astype(np.int32)

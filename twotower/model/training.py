@@ -1,68 +1,130 @@
-"""Training: rounds of steps, each ending in an average, a verdict and a checkpoint."""
+"""Training: rounds of steps, each of which ends in an average, a score and maybe a checkpoint."""
 
-import copy
 import math
 import tempfile
+import time
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
+from torch import distributed
 from tqdm import tqdm
 
+from twotower.features.hardware import pick_device
 from twotower.model import dataset
 from twotower.model.dataset import Dataset
 from twotower.model.job import Job
 from twotower.model.objective import Objective
-from twotower.model.optimiser import Optimiser
+from twotower.model.progress import Progress
 from twotower.model.stopping import held_out_score
 from twotower.model.towers import Towers
-from twotower.model.warm import inherit
+from twotower.model.warm import inherit, inherit_accumulators
+from twotower.store.records import Facts
 
-EPOCHS = 12
-EXAMPLES = 2_000_000
-PATIENCE = 3
-AVERAGE = 0.5
+EPOCHS = 10
+WARM_EPOCHS = 2
+EXAMPLES = 1_500_000  # the default number of epochs stops at this many events, or at one epoch
+FEWEST_STEPS, MOST_STEPS = 16, 1000  # of a round
+CHECKPOINT_SECONDS = 60.0
 
 
-def train(job: Job, out: Path) -> dict[str, Any]:
-    """Write trained towers into `out`, and return what is worth knowing about the training."""
+def train(job: Job, out: Path | None) -> Facts:
+    """Write trained towers into `out`. Of several workers, only the first is given a folder."""
     with tempfile.TemporaryDirectory(prefix="twotower-") as scratch:
         parent = Towers.load(job.parent) if job.parent else None
         data = dataset.load(job, Path(scratch), parent and (parent.features, parent.context))
-        torch.manual_seed(job.settings.seed)
-        towers = Towers(data.features, data.context, job.dim)
-        towers.item.initialise(data.items["vectors"][:10_000].astype(np.float32))
-        towers.user.initialise()
-        if parent:
-            inherit(towers, parent)
-        objective, optimiser = Objective(job, data, towers), Optimiser(towers)
-        average, best, scores = copy.deepcopy(towers).eval(), copy.deepcopy(towers), []
-        events = len(data.events["items"])
-        epochs = job.settings.epochs or (
-            2 if parent else min(EPOCHS, EXAMPLES // max(events, 1) + 1)
-        )
-        for epoch in range(epochs if events else 0):
-            random = np.random.default_rng([job.settings.seed, epoch])
-            steps = max(10, math.ceil(events / job.shape.history / job.shape.slices))
-            starts = random.permutation(steps * job.shape.slices) * job.shape.history
-            for batch in tqdm((starts + random.integers(events)).reshape(steps, -1), disable=None):
-                optimiser.step(objective(batch, random), 1.0)
-            for mean, weight in zip(
-                average.state_dict().values(), towers.state_dict().values(), strict=True
-            ):
-                mean.lerp_(weight, AVERAGE if epoch > 1 else 1)
-            scores.append(held_out_score(job, data, average) or 0.0)
-            if scores[-1] >= max(scores):
-                best.load_state_dict(average.state_dict())
-            elif len(scores) - np.argmax(scores) > PATIENCE:
-                break
-        _save(job, data, best, out)
-        return {"epochs": len(scores), "scores": scores}
+        progress = _begin(job, data, parent).to(pick_device())
+        del parent
+        if job.checkpoint:
+            progress.restore(job.checkpoint)
+        resumed = len(progress.scores)
+        steps = _run_rounds(job, data, progress)
+        if out:
+            _save(job, data, progress.cpu(), out)
+        return {
+            "warm": job.parent is not None,
+            "events": len(data.events["items"]),
+            "steps": steps,
+            "resumed_after_round": resumed,
+            "scores": progress.scores,
+            "stop_users": len(data.stop_users),
+            "dim": job.dim,
+            "id_rows": len(data.features.ids),
+            "token_rows": len(data.features.vocabulary),
+            "device": pick_device().type,
+        }
 
 
-def _save(job: Job, data: Dataset, towers: Towers, out: Path) -> None:
+def _begin(job: Job, data: Dataset, parent: Towers | None) -> Progress:
+    torch.manual_seed(job.settings.seed)
+    towers = Towers(data.features, data.context, job.dim)
+    towers.item.initialise(data.items["vectors"][:10_000].astype(np.float32))
+    towers.user.initialise()
+    if parent:
+        inherit(towers, parent)
+    streaming = job.settings.logq == "streaming"
+    progress = Progress(towers, len(data.items["keys"]) if streaming else None)
+    if parent and job.parent:
+        state = load_file(job.parent / "training.safetensors")
+        inherit_accumulators(progress, parent, state)
+    return progress
+
+
+def schedule(job: Job, events: int, workers: int) -> list[tuple[int, range]]:
+    """Each round's epoch, and its steps within that epoch."""
+    if not events:
+        return []
+    epochs = job.settings.epochs or min(EPOCHS, math.ceil(EXAMPLES / events))
+    if job.parent:
+        epochs = min(epochs, WARM_EPOCHS)
+    steps = max(FEWEST_STEPS, math.ceil(events / (job.shape.history * job.shape.slices * workers)))
+    bounds = np.linspace(0, steps, math.ceil(steps / MOST_STEPS) + 1).astype(int)
+    return [(epoch, range(*pair)) for epoch in range(epochs) for pair in pairwise(bounds)]
+
+
+def _run_rounds(job: Job, data: Dataset, progress: Progress) -> int:
+    """Return the steps taken. A round's randomness is its own, so resuming changes nothing."""
+    together = distributed.is_initialized()
+    rank, workers = (distributed.get_rank(), distributed.get_world_size()) if together else (0, 1)
+    events, shape = len(data.events["items"]), job.shape
+    rounds = schedule(job, events, workers)
+    objective = Objective(job, data, progress.towers, progress.estimator)
+    saved = time.monotonic()
+    total = sum(len(steps) for _, steps in rounds[len(progress.scores) :])
+    with tqdm(total=total, desc="train", unit="step", leave=False, disable=None) as bar:
+        while len(progress.scores) < len(rounds) and not progress.stalled:
+            epoch, steps = rounds[len(progress.scores)]
+            order = np.random.default_rng([job.settings.seed, job.replay_seed, epoch])
+            slices = order.permutation(rounds[-1][1].stop * workers * shape.slices)
+            starts = (slices * shape.history + order.integers(events)).reshape(
+                -1, workers, shape.slices
+            )
+            random = np.random.default_rng([job.settings.seed, epoch, steps.start, rank, 1])
+            torch.manual_seed(random.integers(2**63))
+            for step in steps:
+                progress.optimiser.step(objective(starts[step, rank], random))
+                bar.update()
+            progress.end_round(lambda towers: _agreed(held_out_score(job, data, towers)))
+            if job.checkpoint and rank == 0 and time.monotonic() - saved >= CHECKPOINT_SECONDS:
+                progress.store(job.checkpoint)
+                saved = time.monotonic()
+    return sum(len(steps) for _, steps in rounds[: len(progress.scores)])
+
+
+def _agreed(score: float | None) -> float | None:
+    """Workers on unlike processors round differently, yet must stop in the same round."""
+    if score is None or not distributed.is_initialized():
+        return score
+    shared = torch.tensor(score, dtype=torch.float64)
+    distributed.broadcast(shared, 0)
+    return float(shared)
+
+
+def _save(job: Job, data: Dataset, progress: Progress, out: Path) -> None:
     touched = np.flatnonzero(np.diff(data.popularity.counts.indptr))
     values = data.popularity.of(touched, slice(-1, None))[:, 0]
     popularity = {"keys": data.items["keys"][touched], "values": values}
-    towers.save(out, job.shape.history, popularity, (data.probes, data.user_probes))
+    progress.best.save(out, job.shape.history, popularity, (data.probes, data.user_probes))
+    save_file(progress.accumulators(), out / "training.safetensors")

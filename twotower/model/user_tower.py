@@ -164,4 +164,9 @@ def _norm(x: Tensor) -> Tensor:
 
 
 def _drop(x: Tensor, training: bool) -> Tensor:
-    return x * (torch.rand_like(x) >= DROPOUT) / (1 - DROPOUT) if training else x
+    """Dropout from eight random bytes a draw. torch's own takes a tenth of a step on a CPU."""
+    if not training:
+        return x
+    draws = torch.empty(x.numel() // 8, dtype=torch.int64, device=x.device).random_(-(2**63), None)
+    kept = draws.view(torch.uint8).view_as(x) >= round(256 * DROPOUT)
+    return x * (kept.to(x.dtype) / (1 - DROPOUT))

@@ -1,15 +1,70 @@
-"""The encode step: pretrained text and image encoders over the catalogue."""
+"""The encode step: pretrained text and image encoders over the catalogue.
+
+Their outputs are cached beside the runs, by the model's revision and the content's digest. Tasks
+add to the cache as they go, so a failed attempt loses little. The plan and the DAGs import this
+module, so all that needs Spark or torch is in `encoding`.
+"""
+
+from importlib.util import find_spec
+from pathlib import Path
 
 from twotower.config import Settings
+from twotower.errors import InputError, needs_extra
 from twotower.steps.run import Run
+from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
+from twotower.store.records import Facts
+
+LIBRARIES = {"text": ("sentence_transformers",), "image": ("transformers", "PIL")}
 
 
-def pin_encoders(settings: Settings) -> dict[str, str]:
-    """The revision of each configured encoder. It is empty when the step need not run."""
-    return {}
+def encode(run: Run, out: Folder) -> Facts:
+    from twotower.steps.encoding import encode_parts
+
+    cache = Folder(run.config.workdir) / "encoded"
+    parts = run.part("catalog")
+    return encode_parts(run.spark, run.settings, run.plan.encoders, parts, out / "catalog", cache)
 
 
 def catalog_parts(run: Run) -> Folder:
     """The Parquet parts that the item tower reads."""
     return run.output("encode") / "catalog" if run.plan.encoders else run.part("catalog")
+
+
+def pin_encoders(settings: Settings) -> dict[str, str]:
+    """The revision of the "text" and "image" encoders, as far as they are configured."""
+    if settings.catalog and settings.catalog.image and not settings.model.image_encoder:
+        raise InputError(
+            "[catalog] names an image column, and [model] has no image_encoder to read it.\n"
+            'Add one, such as image_encoder = "facebook/dinov2-small", or remove the column.'
+        )
+    pins = {}
+    for kind, libraries in LIBRARIES.items():
+        if not (model := getattr(settings.model, f"{kind}_encoder")):
+            continue
+        if not getattr(settings.catalog, kind, None):
+            raise InputError(
+                f"[model] has a {kind}_encoder, and [catalog] no {kind} column for it to read.\n"
+                f"Set {kind} in [catalog], or remove the encoder."
+            )
+        with needs_extra(kind):
+            for name in libraries:
+                if not find_spec(name):  # importing them takes seconds
+                    raise ModuleNotFoundError(name=name)
+        pins[kind] = _revision(kind, model)
+    return pins
+
+
+def _revision(kind: str, model: str) -> str:
+    if Path(model).is_absolute() and Path(model).is_dir():
+        return checksum(Path(model))
+    from huggingface_hub import hf_hub_download
+
+    try:
+        # The hub's cache keeps a file under its commit, and answers alone when the hub is down.
+        return Path(hf_hub_download(model, "config.json")).parent.name
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f'[model] {kind}_encoder: "{model}" is no folder, and the hub did not give it: '
+            f"{str(error).splitlines()[0]}\nCheck the name, or save the model and give its folder."
+        ) from error

@@ -1,5 +1,18 @@
-"""The train step."""
+"""The train step: in this process, or in several through Spark's TorchDistributor."""
 
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from torch import distributed
+
+from twotower.config import Config
+from twotower.errors import TwoTowerError
 from twotower.model import training
 from twotower.model.job import Job, default_dim
 from twotower.model.towers import describe
@@ -7,10 +20,17 @@ from twotower.steps.count import sampling
 from twotower.steps.encode import catalog_parts
 from twotower.steps.run import VERSION, Run
 from twotower.store.folder import Folder
-from twotower.store.records import Facts
+from twotower.store.records import Facts, Plan
 
 
 def train(run: Run, out: Folder) -> Facts:
+    if run.settings.train.workers > 1:
+        with redirect_stdout(sys.stderr):
+            return _distribute(run, out)
+    return _train_into(run, out)
+
+
+def _train_into(run: Run, out: Folder) -> Facts:
     with (out / VERSION / "towers").writing() as folder:
         return training.train(_job(run), folder)
 
@@ -31,5 +51,50 @@ def _job(run: Run) -> Job:
         replay=replay,
         replay_seed=replay_seed,
         exclude_seen=run.settings.serve.exclude_seen,
-        as_of=int(run.plan.as_of.timestamp() * 1e6),
+        as_of=round(run.plan.as_of.timestamp() * 1e6),
+        checkpoint=run.folder / "checkpoint.safetensors",
     )
+
+
+def _distribute(run: Run, out: Folder) -> Facts:
+    from pyspark.ml.torch.distributor import TorchDistributor
+
+    local = run.spark.sparkContext.master.startswith("local")
+    gpus = not local and bool(run.spark.conf.get("spark.task.resource.gpu.amount", None))
+    distributor: Any = TorchDistributor(run.settings.train.workers, local, use_gpu=gpus)
+    if not local:
+        return distributor.run(_work, run.config, run.plan, out, "env://")
+    with tempfile.TemporaryDirectory(prefix="twotower-") as scratch:
+        # `_run` is how Spark's own DeepSpeed distributor brings its launcher.
+        meeting = Path(scratch, "group").as_uri()
+        return distributor._run(_work, _launch_on_loopback, run.config, run.plan, out, meeting)
+
+
+def _launch_on_loopback(settings: dict[str, Any], script: str, *_: object) -> None:
+    """Spark's launcher lets the workers meet at a port open to the network. These meet in a file."""
+    workers = settings["num_processes"]
+    command = [
+        *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={workers}"),
+        *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"),
+        *(f"--rdzv-endpoint={script}.meeting", script),
+    ]
+    environment = {
+        "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // workers)),
+        **os.environ,
+        "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
+        "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+    }
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise TwoTowerError(f"A training worker failed:\n{done.stderr[-6000:]}")
+
+
+def _work(config: Config, plan: Plan, out: Folder, meeting: str) -> Facts:
+    """One worker. Gloo, because NCCL cannot sum the tables' sparse gradients."""
+    rank, workers = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    distributed.init_process_group("gloo", meeting, rank=rank, world_size=workers)
+    try:
+        run = Run(config, plan)
+        return training.train(_job(run), None) if rank else _train_into(run, out)
+    finally:
+        distributed.destroy_process_group()

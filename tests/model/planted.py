@@ -1,0 +1,83 @@
+"""Training on small logs with planted answers, and asking the result."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from tests.model.tables import catalog_table, make_job, sequences_table
+from twotower.model import training
+from twotower.model.job import Job
+from twotower.model.towers import ItemEncoder, UserEncoder
+
+MINUTE = 60 * 10**6
+DAY = 1440 * MINUTE
+TASTES = ["garden", "kitchen", "music", "travel"]
+
+
+def ids(numbers):
+    return [str(number) for number in numbers]
+
+
+def plain_items(count):
+    return pd.DataFrame({"item_id": ids(range(count))})
+
+
+def titled_items(count=120):
+    """Item i has taste i % 4, which its title names."""
+    return plain_items(count).assign(
+        **{"text:title": [f"{TASTES[i % 4]} no{i}" for i in range(count)]}
+    )
+
+
+def log(users, items, times, **more):
+    return pd.DataFrame({"user_id": ids(users), "item_id": ids(items), "time": times, **more})
+
+
+def taste_log(users=400, items=100, each=5, seed=0):
+    """User u buys items of taste u % 4, over 30 days."""
+    random = np.random.default_rng(seed)
+    who = np.repeat(np.arange(users), each)
+    what = (random.integers(items // 4 + 1, size=len(who)) * 4 + who % 4) % items
+    return log(who, what, random.integers(30 * DAY, size=len(who)))
+
+
+@dataclass
+class Trained:
+    job: Job
+    folder: Path
+    facts: dict
+    catalog: pa.RecordBatch
+
+    def __post_init__(self):
+        self.ids = np.array(self.catalog["item_id"].to_pylist(), int)
+        self.vectors = ItemEncoder(self.folder).embed(self.catalog)[np.argsort(self.ids)]
+        self.ids = np.sort(self.ids)
+        self.users = UserEncoder(self.folder)
+
+    def user(self, history, times=None, at=None, context=None):
+        return self.users.encode(
+            self.vectors[np.searchsorted(self.ids, history)],
+            np.array([0, len(history)]),
+            None if times is None else np.array(times, np.int64),
+            np.array([self.job.as_of if at is None else at]),
+            context and pa.RecordBatch.from_pylist([context]),
+        )[0]
+
+    def top(self, k, history=(), among=None, **request):
+        ranked = self.ids[np.argsort(-self.vectors @ self.user(history, **request))]
+        wanted = ~np.isin(ranked, history) & np.isin(ranked, self.ids if among is None else among)
+        return ranked[wanted][:k]
+
+
+def trained(folder, events, items, users=None, holdouts=("stop", "gate"), **settings):
+    catalog = catalog_table(items)
+    sequences = sequences_table(events, catalog, users, holdouts)
+    return run(make_job(folder, catalog, sequences, **{"epochs": 3} | settings), folder, catalog)
+
+
+def run(job, folder, catalog):
+    (folder / "towers").mkdir(parents=True)
+    return Trained(job, folder / "towers", training.train(job, folder / "towers"), catalog)

@@ -1,0 +1,81 @@
+"""All that changes during training, and so all that a checkpoint holds."""
+
+import copy
+import json
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from pyarrow import fs
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from twotower.model.frequency import StreamingFrequency
+from twotower.model.optimiser import Optimiser
+from twotower.model.towers import Towers
+from twotower.store.folder import Folder
+
+PATIENCE = 3
+AVERAGE = 0.5
+
+
+class Progress(nn.Module):
+    def __init__(self, towers: Towers, streamed_rows: int | None) -> None:
+        super().__init__()
+        self.towers = towers
+        self.optimiser = Optimiser(towers)
+        self.estimator = StreamingFrequency(streamed_rows) if streamed_rows else None
+        self.average = copy.deepcopy(towers).eval()
+        self.best = copy.deepcopy(towers).eval()
+        self.scores: list[float | None] = []
+
+    def end_round(self, judge: Callable[[Towers], float | None]) -> None:
+        """Fold the weights into their running average, and keep that if it is the best so far."""
+        means, weights = self.average.state_dict().values(), self.towers.state_dict().values()
+        for mean, weight in zip(means, weights, strict=True):
+            mean.lerp_(weight, AVERAGE if len(self.scores) > 1 else 1)
+        self.scores.append(judge(self.average))
+        if not self._rounds_since_best:
+            self.best.load_state_dict(self.average.state_dict())
+
+    @property
+    def stalled(self) -> bool:
+        return self._rounds_since_best >= PATIENCE
+
+    @property
+    def _rounds_since_best(self) -> int:
+        """With no score to go by, the newest is the best."""
+        newest_first = [score or 0.0 for score in reversed(self.scores)]
+        return newest_first.index(max(newest_first)) if newest_first else 0
+
+    def accumulators(self) -> dict[str, Tensor]:
+        """What the next night needs beside the weights."""
+        return self.optimiser.state_dict(prefix="optimiser.") | self._estimates()
+
+    def _estimates(self) -> dict[str, Tensor]:
+        state = self.estimator.state if self.estimator else {}
+        return {f"estimator.{name}": torch.from_numpy(array) for name, array in state.items()}
+
+    def store(self, file: Folder) -> None:
+        """The checkpoint appears whole or not at all."""
+        unfinished = f"{file.path}.{uuid.uuid4().hex}"
+        with TemporaryDirectory(prefix="twotower-") as scratch:
+            local = Path(scratch, "checkpoint")
+            tensors = self.state_dict() | self._estimates()
+            save_file(tensors, local, {"scores": json.dumps(self.scores)})
+            fs.copy_files(str(local), unfinished, destination_filesystem=file.filesystem)
+        file.filesystem.move(unfinished, file.path)
+
+    def restore(self, file: Folder) -> None:
+        if not file.exists():
+            return
+        with TemporaryDirectory(prefix="twotower-") as scratch:
+            local = Path(scratch, "checkpoint")
+            fs.copy_files(file.path, str(local), source_filesystem=file.filesystem)
+            with safe_open(local, "pt") as stored:
+                self.scores = json.loads(stored.metadata()["scores"])
+                for name, tensor in (self.state_dict() | self._estimates()).items():
+                    tensor.copy_(stored.get_tensor(name))
