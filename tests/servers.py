@@ -91,10 +91,12 @@ def seaweedfs(folder):
         )
         with suppress(OSError):
             client.create_dir("bucket")
-            client.open_output_stream("bucket/ready").close()
+            with client.open_output_stream("bucket/ready") as stream:
+                stream.write(b"so that it has a volume")
             return True
 
-    with running(command, folder / "log", cwd=folder) as process:
+    one_volume = os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"}  # more take it a minute
+    with running(command, folder / "log", cwd=folder, env=one_volume) as process:
         with mock.patch.dict(os.environ, environment):
             wait_for(has_bucket, pause=0.3)
         yield S3(environment, process)

@@ -3,9 +3,7 @@
 import uuid
 from datetime import UTC, datetime, timedelta
 
-from twotower.config import Config, Settings
-from twotower.steps.promote import promote
-from twotower.steps.run import Run
+from twotower.config import Settings
 from twotower.store.records import Plan, Seal, now
 from twotower.store.releases import promotion
 
@@ -31,6 +29,11 @@ def make_live(store, plan, by_hand=False):
     return store.log.append(lambda head: promotion(head, plan, "test", by_hand, False))
 
 
+def release(store, name):
+    """Past every rule and check."""
+    store.log.append(lambda head: head.then("promote", "a test", live=name))
+
+
 def copy_version(source, target, name, files=None, **changes):
     """The source's live version under a new name. `files` replaces some of its files."""
     folder, manifest = source.fetch(source.log.live())
@@ -38,8 +41,3 @@ def copy_version(source, target, name, files=None, **changes):
     seals = {step: Seal(folder="", seconds=0, facts=f) for step, f in manifest.facts.items()}
     target.publish(plan, {file: folder / file for file in manifest.files} | (files or {}), seals)
     return plan
-
-
-def force(store, plan, reason="test"):
-    config = Config(store=store.location, **dict(plan.settings))
-    return promote(Run(config, plan), reason, by_hand=True, force=True)

@@ -123,7 +123,7 @@ def test_prune_spares_a_build_under_way_and_its_parent_until_it_is_abandoned(sto
     store.runs.begin(plan_of("d", parent="a"))
     store.objects.put("versions/d/half.npy", b"")
     assert prune(store) == []
-    os.utime(Path(store.location, "runs/d/active"), (0, 0))
+    os.utime(Path(store.location, "active/d"), (0, 0))
     assert prune(store) == ["a", "d"]
 
 

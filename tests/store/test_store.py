@@ -1,4 +1,7 @@
 import json
+import os
+import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -27,6 +30,18 @@ def test_one_of_racing_creators_wins(store):
             won = list(pool.map(store.objects.create, [key] * 8, [b"%d" % n for n in range(8)]))
         assert won.count(True) == 1
         assert store.objects.get(key) == b"%d" % won.index(True)
+
+
+def test_a_fork_after_using_an_object_store_gets_an_error_and_no_hang(s3_server):
+    store = Store(s3_server.new_location())
+    assert store.log.live() is None
+    if not (child := os.fork()):
+        signal.alarm(20)
+        try:
+            store.log.live()
+        finally:
+            os._exit("was forked" not in str(sys.exception()))
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def test_a_version_comes_back_as_it_went_in(store, tmp_path):

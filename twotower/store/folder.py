@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from twotower.store.objects import sync
+from twotower.store.disk import sync
 
 
 @cache

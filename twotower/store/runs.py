@@ -24,20 +24,18 @@ class Runs:
         return Plan.model_validate_json(content) if content else None
 
     def touch(self, version: str) -> None:
-        self._objects.put(f"runs/{version}/active", b"")
+        """The mark lies outside the build's folder, so prune never finds the folder without it."""
+        self._objects.put(f"active/{version}", b"")
 
     def end(self, version: str) -> None:
-        self._objects.delete(f"runs/{version}/active")
+        self._objects.delete(f"active/{version}")
 
     def names(self) -> list[str]:
-        return self._objects.folders("runs")
+        return [*{*self._objects.folders("runs"), *self._objects.listing("active")}]
 
     def under_way(self) -> set[str]:
-        return {
-            name.partition("/")[0]
-            for name, (_, touched) in self._objects.listing("runs").items()
-            if name.endswith("/active") and now() - touched < ABANDONED
-        }
+        marks = self._objects.listing("active")
+        return {name for name, (_, touched) in marks.items() if now() - touched < ABANDONED}
 
     def seal(self, version: str, step: str, seal: Seal) -> bool:
         """Return whether this attempt was the first to finish."""
@@ -54,3 +52,4 @@ class Runs:
 
     def delete(self, version: str) -> None:
         self._objects.delete_folder(f"runs/{version}")
+        self.end(version)

@@ -10,10 +10,11 @@ from pathlib import Path
 
 from twotower.config.section import resolve
 from twotower.errors import DamagedError, InputError, TwoTowerError
+from twotower.store.bucket import Bucket
 from twotower.store.cache import cached
 from twotower.store.checksums import checksum, digest
+from twotower.store.disk import Disk
 from twotower.store.log import Log
-from twotower.store.objects import Objects
 from twotower.store.records import FORMAT, Manifest, Plan, Seal, Verdict
 from twotower.store.runs import Runs
 
@@ -28,7 +29,7 @@ class Store:
             self.location = resolve(os.fspath(location), Path())
         except ValueError as error:
             raise InputError(f"The store's location: {error}.") from None
-        self.objects = Objects(self.location)
+        self.objects = Bucket(self.location) if "://" in self.location else Disk(self.location)
         self.log = Log(self.objects)
         self.runs = Runs(self.objects)
 
@@ -109,6 +110,7 @@ class Store:
     def _download(self, version: str, names: list[str], folder: Path) -> None:
         def download(name: str) -> None:
             (folder / name).unlink(missing_ok=True)  # never write into a file that is mapped
+            assert isinstance(self.objects, Bucket)
             self.objects.download(f"versions/{version}/{name}", folder / name)
 
         with ThreadPoolExecutor(8) as pool:
@@ -146,6 +148,12 @@ class Store:
 
     def report_path(self, version: str) -> str:
         return f"{self.location}/reports/{version}.html"
+
+    def report(self, version: str) -> bytes:
+        content = self.objects.get(f"reports/{version}.html")
+        if content is None:
+            raise DamagedError(f"{self.report_path(version)} is missing.")
+        return content
 
     def put_report(self, version: str, page: str) -> None:
         self.objects.put(f"reports/{version}.html", page.encode())
