@@ -18,16 +18,16 @@ class Source(Section):
     """A file, folder or glob of Parquet, CSV or JSON Lines; {date} stands for the as-of date."""
     table: str | None = None
     """A table of Spark's catalogue, in place of `path`."""
-    separator: str | None = Field(None, pattern=r'^[^"\r\n]+$')
+    separator: str | None = Field(default=None, pattern=r'^[^"\r\n]+$')
     """What stands between the fields of a text file; found from the file by default."""
-    columns: list[str] | None = Field(None, min_length=1)
+    columns: list[str] | None = Field(default=None, min_length=1)
     """The column names of a text file that has no header."""
     encoding: str = "utf-8"
     """The encoding of a text file."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark of numbers written as text; found from the values by default."""
-    time_format: str | None = Field(None, min_length=1)
-    """How times are written, such as "%d/%m/%Y %H:%M" or "seconds"; found from the values by default."""  # noqa: E501
+    time_format: str | None = Field(default=None, min_length=1)
+    """How times are written, as "%d/%m/%Y %H:%M" or "seconds"; found from the values by default."""
     timezone: str = "UTC"
     """The zone of times that name none, such as "Europe/Berlin"."""
 

@@ -117,7 +117,7 @@ def _parse(block: str, path: str, line: int, source: Source, header: Header) -> 
     return rows
 
 
-def _fit(ragged: list[str], lines: list[int], path: str, header: Header) -> list[dict[str, object]]:
+def _fit(ragged: list[str], lines: list[int], path: str, header: Header) -> list[dict]:
     """Rows of the wrong width, each with its flaw: one after the as-of time will not matter."""
     width, fitted, flaws = len(header.names), [], []
     for text, line in zip(ragged, lines, strict=True):
@@ -126,7 +126,7 @@ def _fit(ragged: list[str], lines: list[int], path: str, header: Header) -> list
         if any(cells) and (len(cells) < width or any(cells[width:])):
             shown = quote(text.replace(one_byte(header.separator), header.separator))
             flaw = (
-                f"{len(cells)} fields where the table has {width}: {shown}.\nComplete or remove "
+                f"expected {width} fields and found {len(cells)}: {shown}.\nComplete or remove "
                 f"the row, and put any value that holds {quote(header.separator)} in quotes."
             )
             flaws.append(f"{path}, line {line}: {flaw}")

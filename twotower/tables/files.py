@@ -34,8 +34,8 @@ def list_files(source: Source, as_of: datetime) -> list[InputFile]:
     if not isinstance(source, Events):
         return files
     # Folders that the config spells out are the user's choice, whatever dates they name.
-    spelled = 0 if (match := WILDCARD.search(pattern)) is None else match.start()
-    start = pattern.rfind("/", 0, spelled) + 1 if spelled else len(pattern)
+    wildcard = WILDCARD.search(pattern)
+    start = pattern.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(pattern) + 1
     needed = [file for file in files if is_needed(file.path[start:], source, as_of)]
     if not needed:
         days = f"the {source.window_days} days" if source.window_days else "the time"

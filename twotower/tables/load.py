@@ -45,7 +45,7 @@ def load_files(
     with ThreadPoolExecutor(16) as pool:
         for file, kind in zip(files, pool.map(kind_of, [f.path for f in files]), strict=True):
             by_kind[kind].append(file)
-    rewrite, separators = Rewrite(source, wanted), []
+    rewrite, separators = Rewrite(source, wanted), list[str]()
     paths = [file.path for file in by_kind["parquet"]]
     frames = parquet.read_columns(spark, source, paths, wanted, scratch)
     if by_kind["csv"]:
@@ -118,7 +118,7 @@ def _parse_json(
         if key is None and text != "{}":
             raise InputError(
                 f"{place.file}, line {place.line}: {quote(text)} is not a whole JSON object.\n"
-                "JSON Lines has one object on each line: no array around them, and no comments."
+                "JSON Lines has one object on each line: no array, commas or comments around them."
             )
     names = [key for key, _ in found if key is not None]
     folders = list(partition_values(files[0].path))
@@ -127,7 +127,8 @@ def _parse_json(
     cells = []
     for name, spellings in zip(wanted, spelled, strict=True):
         if spellings:
-            cells.append(F.coalesce(*(F.col("record").getField(key) for key in spellings)))
+            value = F.coalesce(*(F.col("record").getField(key) for key in spellings))
+            cells.append(F.nullif(value, F.lit('"NaN"')))  # Python's bare NaN, as Spark hands it on
         elif at := matches(name, folders):
             cells.append(parquet.folder_value(F.col("place.file"), folders[at[0]]))
         else:

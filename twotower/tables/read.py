@@ -126,7 +126,7 @@ def _load(
         for key in spark.catalog.listColumns(source.table):
             if key.isPartition and is_day_key(key.name, source):
                 day = column(key.name).cast("string").try_cast("date")
-                frame = frame.where(F.coalesce(day.between(first, last), F.lit(True)))
+                frame = frame.where(F.coalesce(day.between(str(first), str(last)), F.lit(True)))
     return load_table(frame, source, wanted)
 
 

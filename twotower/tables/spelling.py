@@ -18,6 +18,10 @@ GAPS = " \u00a0\u202f'\u2019"
 """What stands between thousands, whichever the decimal mark."""
 ZONE = r"(?:z|utc|gmt|(?:utc|gmt)?[+-]\d\d?(?::?\d\d)?|[a-z]+/[a-z_/]+)"
 CLOCK = rf"(?:(?:t|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \u202f]?[ap]m)? ?{ZONE}?)?"
+UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+PLAUSIBLE = (315_532_800, 7_258_118_400)
+"""1980 to 2200 in seconds: narrow enough to tell the units apart, and from 202401310830."""
+PACKED_DAYS = (1900_01_01, 2200_01_01)
 _OVER_12 = r"(?:1[3-9]|2\d|3[01])"
 
 

@@ -57,21 +57,22 @@ def any_bad(readings: Sequence[Reading]) -> Column:
 
 def first_bad(table: Table, readings: Sequence[Reading], among: Column, count: int) -> InputError:
     """Places and raw values are fetched only now, so that a clean table never pays for them."""
-    checked = [reading for reading in readings if reading.bad is not None]
     found = F.when(
         F.col("flaw").isNotNull(), F.struct(F.lit(-1).alias("i"), F.col("flaw").alias("v"))
     )
-    for i, reading in enumerate(checked):
+    for i, reading in enumerate(readings):
+        if reading.bad is None:
+            continue
         raw = as_string(reading.cells.column, reading.cells.type)
         valid = F.make_valid_utf8(F.coalesce(raw, F.lit(""))).alias("v")
-        found = found.when(F.coalesce(reading.bad), F.struct(F.lit(i).alias("i"), valid))
+        found = found.when(reading.bad, F.struct(F.lit(i).alias("i"), valid))
     rows = table.frame.select("place", F.when(among, found).alias("found"))
     first = F.min(F.when(F.col("found").isNotNull(), F.struct("place", "found")))
     place, (i, value) = rows.agg(first).collect()[0][0]
     others = f" (the first of {count:,} such rows)" if count > 1 else ""
     if i < 0:
         return InputError(f"{describe(place)}{others}: {value}")
-    column, advice = quote(checked[i].cells.name), checked[i].advice
+    column, advice = quote(readings[i].cells.name), readings[i].advice
     return InputError(f"{describe(place)}{others}, column {column}: {quote(value)} {advice}")
 
 

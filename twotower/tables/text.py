@@ -28,6 +28,10 @@ BLOCK = 1 << 23
 """How many characters are converted at a time."""
 
 
+class WrongEncodingError(InputError):
+    """A file's bytes are not text in the source's encoding."""
+
+
 @contextmanager
 def readable(path: str) -> Iterator[None]:
     try:
@@ -93,7 +97,7 @@ def _open(path: str) -> pa.NativeFile:
 
 
 def _wrong_encoding(place: str, found: str, source: Source) -> InputError:
-    return InputError(
+    return WrongEncodingError(
         f"{place}: the text is not {source.encoding} ({found}).\n"
         f'Set `encoding` in {source.section}: Windows programs often write "cp1252" or "utf-16".'
     )

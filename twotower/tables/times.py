@@ -10,12 +10,9 @@ from pyspark.sql import types as T
 from twotower.config.inputs import Source
 from twotower.errors import InputError
 from twotower.tables import spelling
-from twotower.tables.spelling import MONTH, WEEKDAY, ZONE, anchored
+from twotower.tables.spelling import MONTH, PLAUSIBLE, UNITS, WEEKDAY, ZONE, anchored
 from twotower.tables.values import Cells, Reading
 
-UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
-PLAUSIBLE = (315_532_800, 7_258_118_400)
-"""1980 to 2200 in seconds: narrow enough to tell the units apart, and from 202401310830."""
 STRPTIME = {
     "%Y": "yyyy", "%y": "yy", "%m": "M", "%d": "d", "%e": "d", "%j": "DDD", "%b": "MMM",
     "%B": "MMMM", "%H": "H", "%I": "h", "%M": "m", "%S": "s", "%p": "a", "%f": "SSSSSSSSS",
@@ -77,7 +74,7 @@ def _epoch(cells: Cells, unit: str | None) -> Column:
     if unit:
         return within(-PLAUSIBLE[1], PLAUSIBLE[1], UNITS[unit])
     day = F.try_to_timestamp(count.cast("long").cast("string"), F.lit("yyyyMMdd"))
-    day = F.when(count.between(1900_01_01, 2200_01_01), _from_zone(day, cells.source))
+    day = F.when(count.between(*spelling.PACKED_DAYS), _from_zone(day, cells.source))
     return F.coalesce(*(within(*PLAUSIBLE, scale) for scale in UNITS.values()), day)
 
 
@@ -114,8 +111,8 @@ def _rewrites(seen: spelling.Seen) -> list[tuple[str, str]]:
         steps += [(f"-{month}-", f"-{n}-") for n, month in enumerate(spelling.MONTHS, 1)]
     return [
         *steps,
-        (r"^([\d-]+)(?:t|,? +)(\d\d?:\d\d)(?::(\d\d))?", "$1 $2:0$3"),  # seconds are optional
-        (r":0(\d\d)|:(0)(?!\d)", ":$1$2$2"),
+        (r"^([\d-]+)(?:t|,? +)(?=\d)", "$1 "),
+        (r"^([\d-]+ \d\d?:\d\d)(?!:)", "$1:00"),
         (r"(?<=\d),(?=\d)", "."),
         (r"\W?[ap]m\b", ""),
     ]
@@ -159,9 +156,7 @@ def _check_pattern(pattern: str, source: Source) -> None:
     sound = "y" in letters and ("d" in letters or "D" in letters)
     sound &= "h" not in letters or "a" in letters
     try:
-        # Spark folds constants while it plans, so this runs no job.
-        probe = F.try_to_timestamp(F.lit("?"), F.lit(pattern)).isNull()
-        SparkSession.active().range(0).where(probe).where(F.lit(False)).collect()
+        SparkSession.active().range(1).select(F.try_to_timestamp(F.lit(""), F.lit(pattern))).first()
     except PySparkException:
         sound = False
     if not sound:

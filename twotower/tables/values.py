@@ -13,6 +13,7 @@ from twotower.tables.names import quote
 from twotower.tables.spelling import anchored
 
 PADDING = " \t\r\n\0\u00a0\u3000\ufeff"
+POINT_ZERO = r"^(-?(?:0|[1-9]\d*))\.0+$"
 STRINGS = T.ArrayType(T.StringType())
 
 
@@ -47,6 +48,8 @@ class Cells:
 
 @dataclass(frozen=True)
 class Reading:
+    """A column's values in the type that was asked for."""
+
     cells: Cells
     value: Column
     bad: Column | None = None
@@ -82,7 +85,7 @@ def label(column: Column, kind: T.DataType) -> Column:
     # Java writes a double from ten million up as 1.0E7.
     is_large = text.rlike(r"^-?\d\.\d+E(\d|1[0-5])$")
     full = F.when(is_large, text.try_cast("decimal(38,9)").cast("string")).otherwise(text)
-    whole = F.regexp_replace(full, r"^(-?(?:0|[1-9]\d*))\.0+$", "$1")
+    whole = F.regexp_replace(full, POINT_ZERO, "$1")
     return F.when(column.cast("string").contains("."), whole).otherwise(text)
 
 
@@ -131,12 +134,10 @@ def categories(cells: Cells) -> Reading:
 
 def prose(cells: Cells) -> Reading:
     """Free text. A list, such as a product's bullet points, is joined."""
-    joined = F.nullif(F.array_join(elements(cells), " "), F.lit(""))
-    if cells.is_list:
-        return Reading(cells, joined)
-    return Reading(
-        cells, F.when(cells.text.rlike(r'(?s)^\[(".*")?\]$'), joined).otherwise(cells.text)
-    )
+    text = F.nullif(F.array_join(elements(cells), " "), F.lit(""))
+    if not cells.is_list:
+        text = F.when(cells.text.rlike(r'(?s)^\[(".*")?\]$'), text).otherwise(cells.text)
+    return Reading(cells, F.replace(text, F.lit("\u00a0"), F.lit(" ")))
 
 
 def numbers(cells: Cells) -> Reading:
@@ -147,11 +148,10 @@ def numbers(cells: Cells) -> Reading:
         value = F.when(F.abs(stored) < float("inf"), stored)
         return Reading(cells, value, F.abs(stored) == float("inf"), "is not a finite number.")
     mark = cells.decimal
-    digits = F.translate(cells.text, ",." + spelling.GAPS, ".") if mark == "," else None
-    if digits is None:
-        digits = F.translate(cells.text, "," + spelling.GAPS, "")
-    parsed = F.when(cells.text.rlike(anchored(spelling.number_pattern(mark))), digits)
-    value = F.when(F.abs(parsed.try_cast("double")) < float("inf"), digits.try_cast("double"))
+    swap = (",.", ".") if mark == "," else (",", "")  # the marks that have no partner are deleted
+    number = F.translate(cells.text, swap[0] + spelling.GAPS, swap[1]).try_cast("double")
+    is_number = cells.text.rlike(anchored(spelling.number_pattern(mark)))
+    value = F.when(is_number & (F.abs(number) < float("inf")), number)
     section = cells.source.section
     if mark is None:
         advice = f'may have a decimal mark or thousands.\nSet decimal = "," or "." in {section}.'

@@ -2,6 +2,7 @@
 
 import operator
 import re
+from dataclasses import replace
 from datetime import datetime
 from functools import reduce
 from typing import Any
@@ -47,28 +48,32 @@ def _tests(wanted: Any) -> list[tuple[str, list[Any]]]:
 
 
 def _is_time(value: Any) -> bool:
-    return isinstance(value, str) and spelling.spelling_of(value) == "iso"
+    try:
+        return bool(datetime.fromisoformat(value)) and "-" in value
+    except (TypeError, ValueError):
+        return False
 
 
 def _compare(cells: Cells, test: str, value: Any) -> tuple[Column, Reading]:
-    compare = COMPARE.get(test, operator.eq)
-    if isinstance(value, bool):
-        reading = values.booleans(cells)
-        return compare(reading.value, F.lit(value)), reading
+    """The value's type says how the column is read."""
     is_list = cells.is_list or "list" in cells.seen
-    if not isinstance(value, str) and (test in COMPARE or not is_list):
-        reading = values.numbers(cells)
-        return compare(reading.value, F.lit(float(value))), reading
     is_dated = isinstance(cells.type, TYPES) or {*cells.seen} & spelling.DATES
-    if test in COMPARE or (_is_time(value) and is_dated):
-        reading, moment = times(cells), datetime.fromisoformat(value)
-        zone = moment.tzinfo or ZoneInfo(cells.source.timezone)
-        instant = F.lit(moment.replace(tzinfo=zone).isoformat()).cast("timestamp")
-        return compare(reading.value, instant), reading
-    label = values.label(cells.column, cells.type)
-    text = F.lower(F.lit(re.sub(r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1", str(value).strip())))
-    lower = Cells(cells.name, F.lower(cells.text), StringType(), cells.source, {}, None)
-    among = F.array_contains(values.elements(lower), text)
-    return (F.lower(label) == text) | F.when(label.isNotNull(), among.eqNullSafe(True)), Reading(
-        cells, label
-    )
+    if isinstance(value, bool):
+        reading, literal = values.booleans(cells), F.lit(value)
+    elif isinstance(value, int | float) and (test in COMPARE or not is_list):
+        reading, literal = values.numbers(cells), F.lit(value)
+    elif test in COMPARE or (_is_time(value) and is_dated):
+        moment = datetime.fromisoformat(str(value))
+        moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(cells.source.timezone))
+        reading, literal = times(cells), F.lit(moment.isoformat()).cast("timestamp")
+    else:
+        return _has_label(cells, str(value)), Reading(cells, cells.column)
+    return COMPARE.get(test, operator.eq)(reading.value, literal), reading
+
+
+def _has_label(cells: Cells, label: str) -> Column:
+    """In any letter case, and on any element of a list. Null for a blank cell."""
+    wanted = F.lower(F.lit(re.sub(values.POINT_ZERO, r"\1", label.strip())))
+    lower = replace(cells, column=F.lower(cells.text), type=StringType())
+    among = F.array_contains(values.elements(lower), wanted).eqNullSafe(True)
+    return (F.lower(values.label(cells.column, cells.type)) == wanted) | among

@@ -1,0 +1,151 @@
+"""Text files up to the point where Spark takes over."""
+
+import bz2
+import csv
+import gzip
+import io
+
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.tables.reading import refusal, save
+from twotower.config.inputs import Catalog
+from twotower.store.folder import Folder
+from twotower.tables import text
+from twotower.tables.rewrite import Rewrite
+
+WANTED = ["item_id", "title", "price"]
+ROWS = [("007", 'Café "Noir", 12" wide', "1.5"), ("7", "It's a mug", "")]
+HEAD, ONE, TWO = "item_id,title,price\n", '007,"Café ""Noir"", 12"" wide",1.5\n', "7,It's a mug,\n"
+CLEAN = HEAD + ONE + TWO
+BARE = '007{0}Café "Noir", 12" wide{0}1.5\n7{0}It\'s a mug{0}\n'
+
+
+def rewritten(folder, content, name="items.csv", wanted=WANTED, **options):
+    path, target = str(save(folder / name, content)), folder / "out.parquet"
+    assert text.kind_of(path) == "csv"
+    Rewrite(Catalog(path=path, **options), wanted).csv(path, Folder(str(target)))
+    return pq.ParquetFile(target).read().to_pylist()
+
+
+def cells(*args, **options):
+    rows = rewritten(*args, **options)
+    assert not any(row["flaw"] for row in rows)
+    return [tuple(row.values())[:-3] for row in rows]
+
+
+SAVED = {
+    "clean": CLEAN,
+    "BOM and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "blank rows": f"\n{HEAD}\n{ONE}   \n,,\n{TWO},\n\n",
+    "title": f"Items, all shops\nitem_id,any\n\n{CLEAN}",
+    "Excel's hint": "sep=;\nitem_id;title;price\n" + BARE.format(";"),
+    "tabs": "item_id\ttitle\tprice\n" + BARE.format("\t"),
+    "bars": "item_id|title|price\n" + BARE.format("|"),
+    "two colons": "item_id::title::price\n" + BARE.format("::"),
+    "header in words": " Item ID ,TITLE,Price\n" + ONE + TWO,
+    "spaces": HEAD + ' 007 , "Café ""Noir"", 12"" wide" , 1.5\n7, It\'s a mug, ""\n',
+    "backslashes": HEAD + ONE.replace('""', '\\"') + TWO,
+    "reordered": 'price,x,title,item_id\n1.5,,"Café ""Noir"", 12"" wide",007\n,,It\'s a mug,7\n',
+    "rows end in a separator": HEAD + (ONE + TWO).replace("\n", ",\n"),
+    "header ends in a separator": HEAD.replace("\n", ",\n") + ONE + TWO,
+    "two files joined": HEAD + ONE + HEAD + TWO,
+    "totals": CLEAN + "Total,,1.5\n",
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_saved_form_reads_like_the_clean_file(tmp_path, form):
+    assert cells(tmp_path, SAVED[form]) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        (gzip.compress(CLEAN.encode()), {"name": "items.CSV.GZ"}),
+        (bz2.compress(CLEAN.encode()), {"name": "items.csv.bz2"}),
+        (CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
+        (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
+        (BARE.format("::"), {"columns": WANTED}),
+        (BARE.format("~|~"), {"columns": WANTED, "separator": "~|~"}),
+        (CLEAN, {"columns": WANTED}),
+    ],
+    ids=["gzip", "bz2", "cp1252", "utf-16", "no header", "separator", "columns and a header"],
+)
+def test_compression_encoding_and_names(tmp_path, content, options):
+    assert cells(tmp_path, content, **options) == ROWS
+
+
+def test_decimal_commas_in_every_row_are_not_the_separator(tmp_path):
+    rows = cells(tmp_path, "1;a;1,5\n2;b;2,5\n", columns=WANTED)
+    assert rows == [("1", "a", "1,5"), ("2", "b", "2,5")]
+
+
+def test_a_tab_separated_file_may_know_no_quoting(tmp_path):
+    content = 'item_id\ttitle\tprice\n1\t"Weird Al" live\t2\n2\t"open\t3\n3\tx\t4\n'
+    assert [row[1] for row in cells(tmp_path, content)] == ['"Weird Al" live', '"open', "x"]
+
+
+def test_an_item_may_be_called_total(tmp_path):
+    assert cells(tmp_path, CLEAN + "Total,Toothpaste,\n")[-1] == ("Total", "Toothpaste", "")
+
+
+@pytest.mark.parametrize(
+    ("content", "parts"),
+    [
+        (CLEAN.encode("cp1252"), ["line 2", "0xE9", "`encoding`"]),
+        (CLEAN.encode("utf-16"), ["line 1", "`encoding`"]),
+        ((HEAD + TWO * 99).encode() + b"8,\xff,\n", ["line 101", "`encoding`"]),
+        (HEAD + TWO + '8,x,"1\n9,y,2\n', ["line 3", "does not close"]),
+        (HEAD + '8,"x,1\n' + ONE, ["line 2", "does not close"]),
+        ("sku,title,price\n1,a,2\n", ['no column "item_id"', '"sku", "title", "price"']),
+        ("item_id,Title,TITLE,price\n1,a,b,2\n", ['"Title" and "TITLE"']),
+        ("\n \n", ["empty"]),
+        (b"PK\x03\x04...", ["spreadsheet"]),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_an_unreadable_file_is_refused_with_its_cause(tmp_path, content, parts):
+    message = refusal(rewritten, tmp_path, content)
+    assert all(part in message for part in ["items.csv", *parts]), message
+
+
+def test_a_cut_off_archive_and_a_wrong_count_of_names_are_refused(tmp_path):
+    cut = gzip.compress((HEAD + TWO * 999).encode())[:-12]
+    assert "cannot be read" in refusal(rewritten, tmp_path, cut, "items.csv.gz")
+    assert "`columns` has 3 names" in refusal(rewritten, tmp_path, "1,2\n3,4\n", columns=WANTED)
+
+
+def test_a_ragged_row_is_marked_at_its_line(tmp_path):
+    rows = rewritten(tmp_path, HEAD + '1,"two\nlines",3\n\n2,a,b,3\n3,c\n4,d,5\n')
+    assert [(row["line"], bool(row["flaw"])) for row in rows] == [
+        (2, False), (5, True), (6, True), (7, False),
+    ]  # fmt: skip
+
+
+VALUE = st.text(alphabet="ab,;\t\n\"'\\é", max_size=8).map(str.strip)
+
+
+@given(
+    st.lists(st.tuples(VALUE, VALUE), min_size=1, max_size=12),
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([128, 1 << 20]),
+)
+def test_whatever_python_writes_comes_back(tmp_path_factory, pairs, separator, quoting, block):
+    rows = [(str(i), *pair) for i, pair in enumerate(pairs)]
+    out, lines = io.StringIO(), []
+    writer = csv.writer(out, delimiter=separator, quoting=quoting)
+    writer.writerow(WANTED)
+    for row in rows:
+        lines.append(out.getvalue().count("\n") + 1)
+        writer.writerow(row)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text, "BLOCK", block)
+        found = rewritten(tmp_path_factory.getbasetemp() / "python", out.getvalue())
+    assert [(row["c0"], row["c1"], row["c2"]) for row in found] == rows
+    assert [row["line"] for row in found] == lines

@@ -1,0 +1,48 @@
+"""Look at your files and write a first twotower.toml.
+
+It reads the first rows of each, says what it could not decide, and never overwrites a config.
+"""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+
+def add(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("events", metavar="EVENTS", help="a file, folder or glob")
+    parser.add_argument("catalog", metavar="CATALOG", nargs="?", help="default: the events' items")
+    parser.add_argument("--encoding", default="utf-8", help="of text files; default: utf-8")
+
+
+def main(args: argparse.Namespace) -> None:
+    from pydantic import ValidationError
+
+    from twotower.config.inputs import Catalog, Events
+    from twotower.errors import InputError
+    from twotower.tables.draft import draft
+    from twotower.tables.text import WrongEncodingError
+
+    file = Path(args.config or os.environ.get("TWOTOWER_CONFIG") or "twotower.toml")
+    if os.path.lexists(file):
+        raise InputError(f"{file} exists already.\nEdit it, or name a new file with --config.")
+    try:
+        events = Events(path=args.events, encoding=args.encoding)
+        catalog = Catalog(path=args.catalog, encoding=args.encoding) if args.catalog else None
+        config = draft(events, catalog, file.parent.resolve())
+    except ValidationError as error:
+        problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ")
+        raise InputError(f"{problem['loc'][0]}: {reason}.") from None
+    except WrongEncodingError as error:
+        raise InputError(f"{error}\nFor `twotower init`, pass it as --encoding.") from None
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("x", encoding="utf-8") as stream:
+        stream.write(config.text)
+    if args.json:
+        print(json.dumps({"config": str(file.absolute()), "undecided": config.undecided}))
+        return
+    print(f"Wrote {file}:\n\n{config.text}")
+    if config.undecided:
+        print("Left for you to decide:", *config.undecided, sep="\n- ", end="\n\n")
+    print("Next: twotower run" + (f" --config {file}" if args.config else ""))
