@@ -4,7 +4,7 @@ import shutil
 import pytest
 from hypothesis import settings
 
-from tests.project import DAYS, Project, day
+from tests.project import DAYS, HOSTILE, Project, day, make_items
 from tests.servers import seaweedfs
 from twotower.config.operations import Spark
 from twotower.steps.spark import session
@@ -38,6 +38,18 @@ def first_night(spark, tmp_path_factory):
 def project(first_night, tmp_path):
     """A copy of that project to change."""
     return Project(shutil.copytree(first_night.folder, tmp_path / "project"))
+
+
+@pytest.fixture(scope="session")
+def second_night(first_night, tmp_path_factory):
+    """A day later, with a ranker and some new items. Read it; never change it."""
+    project = Project(shutil.copytree(first_night.folder, tmp_path_factory.mktemp("second") / "p"))
+    items = make_items(248)
+    project.write("items.parquet", items.assign(title=items.title + HOSTILE))
+    project.append("[rank]\ncandidates = 100\n")
+    reply = project.cli("run", "--as-of", day(DAYS - 4))
+    assert reply["outcome"] == "promoted", reply.err
+    return project
 
 
 def pytest_addoption(parser):

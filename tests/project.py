@@ -3,19 +3,24 @@
 import contextlib
 import io
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from twotower import cli
+from twotower import Retriever, cli
 from twotower.config import load_config
 from twotower.store.store import Store
 
+TWOTOWER = str(Path(sys.executable).with_name("twotower"))
 TASTES = ["garden", "kitchen", "music", "travel", "sport", "office", "pets", "crafts"]
 START = pd.Timestamp("2024-01-01", tz="UTC")
 DAYS = 40
+HOSTILE = (
+    """ </li><script>document.title='ran'</script><img src=x onerror="document.title='ran'">"""
+)
 CONFIG = """\
 store = "{store}"
 [events]
@@ -66,6 +71,11 @@ def make_events(items=240, users=1500, each=6, seed=0):
     )
 
 
+def events_before(date):
+    events = make_events()
+    return events[events.timestamp < date].copy()
+
+
 @dataclass
 class Reply:
     status: int
@@ -112,6 +122,13 @@ class Project:
     def write(self, name, table):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         table.to_parquet(self.folder / name, index=False)
+
+    def append(self, toml):
+        self.file.write_text(self.file.read_text() + toml)
+
+    def ask(self, **arguments):
+        with Retriever(self.config.store) as retriever:
+            return retriever.recommend(**arguments)
 
     def cli(self, *words):
         """Run a command in this process, where it shares the `spark` fixture's session."""

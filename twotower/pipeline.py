@@ -122,6 +122,11 @@ def deploy(run: Run, go_live: bool, reason: str, watch: Watcher = nullcontext) -
             outcome = Outcome(run.plan.version, "kept", "it was built with --no-promote")
     except RefusedError as refusal:
         outcome = Outcome(refusal.version, "refused", str(refusal))
+    if run.config.export and run.plan.kind == "nightly" and outcome.outcome == "promoted":
+        from twotower.steps.export import export
+
+        with watch("export"):
+            export(Run(run.config, run.store.plan(outcome.version)))
     try:
         prune(run.config, after=run.plan.version)
     except (TwoTowerError, OSError) as error:

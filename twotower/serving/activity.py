@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from twotower.index.lists import mapped
+from twotower.index.slots import spans
 
 ACTIVITY = "activity"
 EVENTS = 5_000_000
@@ -39,12 +40,14 @@ def write_activity(version: Path, sequences: list[Path]) -> None:
 
 
 def _events(sequences: list[Path]) -> Iterator[np.ndarray]:
-    """[3, events]: times, users and items."""
+    """[3, events]: times, users and items. Held-out events would give the answers away."""
     first = 0
     for part in sequences:
-        for batch in pq.ParquetFile(part).iter_batches(columns=["times", "items"]):
-            times, items = (column.flatten().to_numpy() for column in batch.columns)
-            yield np.stack([times, first + batch["items"].value_parent_indices().to_numpy(), items])
+        for batch in pq.ParquetFile(part).iter_batches(columns=["times", "items", "held"]):
+            times, items = (batch[name].flatten().to_numpy() for name in ("times", "items"))
+            users = batch["items"].value_parent_indices().to_numpy()
+            cuts = batch["items"].value_lengths().to_numpy().cumsum() - batch["held"].to_numpy()
+            yield np.stack([times, first + users, items])[:, np.arange(len(items)) < cuts[users]]
             first += len(batch)
 
 
@@ -60,3 +63,33 @@ class Activity:
             mapped(version / ACTIVITY / f"{name}.npy")
             for name in ("times", "users", "items", "by_user", "by_item")
         )
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def before(self, time: int) -> int:
+        """How many events came before this time."""
+        return int(self.times.searchsorted(time))
+
+    def counts(self, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        """[rows, ends]: each item's events among the log's first so many."""
+        places = self.by_item.searchsorted(
+            rows.astype(np.int64)[:, None] << 32 | np.append(0, ends)
+        )
+        return places[:, 1:] - places[:, :1]
+
+    def of_items(self, rows: np.ndarray, end: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+        return _latest(self.by_item, rows, end, most)
+
+    def of_users(self, users: np.ndarray, end: int, most: int) -> tuple[np.ndarray, np.ndarray]:
+        return _latest(self.by_user, users, end, most)
+
+
+def _latest(
+    index: np.ndarray, keys: np.ndarray, end: int, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The numbers of each key's last events before `end`, and how many each key has."""
+    keys = keys.astype(np.int64) << 32
+    stops = index.searchsorted(keys | end)
+    lengths = np.minimum(stops - index.searchsorted(keys), most)
+    return index[spans(stops - lengths, lengths)] & LOW, lengths

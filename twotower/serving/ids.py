@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
+from twotower.errors import DamagedError
 from twotower.serving.arrow import map_batches, write_table
 
 SEED = 42  # Spark's xxhash64
@@ -22,6 +23,9 @@ class Ids:
         [table] = map_batches(file)
         self._keys = table["key"].to_numpy()
         self._ids = table["id"]
+        some = np.arange(len(self))[:: len(self) // 100 + 1]
+        if not np.array_equal(self.rows(self.names(some)), some):
+            raise DamagedError(f"{file}: the ids are not in the order of their rows.")
 
     def __len__(self) -> int:
         return len(self._keys)

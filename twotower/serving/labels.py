@@ -73,3 +73,8 @@ class Labels:
         wanted[codes] = True
         before = np.append(0, wanted[self._codes].cumsum(dtype=self._starts.dtype))
         return np.diff(before[self._starts]) > 0
+
+
+def open_labels(version: Path, settings: Settings) -> dict[str, Labels]:
+    names = enumerate(labelled(settings))
+    return {name: Labels(version / LABELS / str(number)) for number, name in names}

@@ -1,12 +1,13 @@
 """What a caller asks for and what comes back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from twotower.config import Settings
 from twotower.errors import InputError
@@ -34,30 +35,60 @@ class Request:
     """By default as the version was configured."""
     exact: bool = False
     """Score every stored vector instead of searching the index."""
+    similar_to: str | None = None
+    """Instead of a history: an item, for the items most like it."""
+    rank: bool = True
+    """Use the version's ranker, if it has one. False is plain retrieval."""
+    scorer: "Scorer | None" = None
+    """A function that scores the candidates, in place of the ranker."""
+    candidates: int | None = None
+    """How many retrieved items ranking and diversity choose from; by default as configured."""
+    max_per: Mapping[str, int] | None = None
+    """For each categorical or filterable column, the most items with any one value."""
+    diversity: float = 0
+    """From 0 to 1: the weight of being unlike the items above, against the score."""
+    reasons: bool = False
 
     def __post_init__(self) -> None:
-        if not isinstance(self.k, Integral) or isinstance(self.k, bool) or self.k < 0:
-            refuse("k", self.k, "a whole number, 0 or more")
-        for name in ("history", "times", "exclude"):
-            value = getattr(self, name)
-            wrong = str | bytes | Mapping if name == "exclude" else str | bytes | Mapping | set
-            if value is not None and (
-                isinstance(value, wrong) or not isinstance(value, Collection)
-            ):
-                refuse(name, value, "a list")
-        for name in ("context", "where"):
-            if not isinstance(getattr(self, name), Mapping | None):
-                refuse(name, getattr(self, name), "a dict of columns")
-        for name in ("exclude_seen", "exact"):
-            if not isinstance(getattr(self, name), bool | np.bool_ | None):
-                refuse(name, getattr(self, name), "true or false")
-        if self.user_id is not None and self.history is not None:
-            raise InputError("user_id and history: both are given. Give one of them.")
+        for name, value in vars(self).items():
+            if name in KINDS and value is not getattr(Request, name):
+                fits, wanted = KINDS[name]
+                if not fits(value):
+                    refuse(name, value, wanted)
+        for column, most in (self.max_per or {}).items():
+            if not _whole(most, 1):
+                refuse(f"max_per.{column}", most, "a whole number, 1 or more")
+        given = [name for name in SUBJECTS if getattr(self, name) is not None]
+        if len(given) > 1:
+            raise InputError(f"{given[0]} and {given[1]}: both are given. Give one of them.")
         events = 0 if self.history is None else len(self.history)
         if self.times is not None and len(self.times) != events:
             raise InputError(
                 f"times: found {len(self.times)} for a history of {events}. Give one for each item."
             )
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """What a scorer is given. It returns a number for each item; higher is better."""
+
+    request: Request
+    history: list[str]
+    """The known ids of the request's or the user's history, oldest first."""
+    item_ids: list[str]
+    scores: list[float]
+    """From retrieval."""
+
+
+Scorer = Callable[[Candidates], ArrayLike]
+
+
+@dataclass(frozen=True)
+class Reason:
+    item_id: str
+    """The item of the history that is nearest to the result."""
+    shared: dict[str, list[str]]
+    """The values that both have, by categorical column."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +100,42 @@ class Result:
     unknown_user: bool = False
     """The version has no such user_id, so this is the answer to an empty history."""
     unknown_items: list[str] = field(default_factory=list)
-    """The ids in the history that the version does not know, and so skipped."""
+    """The ids in history or similar_to that the version does not know, and so skipped."""
+    reasons: list[Reason | None] | None = None
+    """If asked for, one for each item. With no history, each is None."""
+
+    def as_dict(self) -> dict[str, Any]:
+        """For JSON. Fields with nothing to say are left out."""
+        fields = {name: getattr(self, name) for name in ("version", "item_ids", "scores")}
+        fields |= {name: value for name, value in vars(self).items() if value}
+        if self.reasons is not None:
+            fields["reasons"] = [reason and vars(reason) for reason in self.reasons]
+        return fields
+
+
+def _whole(value: Any, least: int) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least
+
+
+def _many(value: Any) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
+
+
+SUBJECTS = ("user_id", "history", "similar_to")
+LIST = (lambda value: _many(value) and not isinstance(value, Set), "a list")
+COLUMNS = (lambda value: isinstance(value, Mapping), "a dict of columns")
+FLAG = (lambda value: isinstance(value, bool | np.bool_), "true or false")
+# For each field that is not at its default: a test, and what to give instead.
+KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "k": (lambda value: _whole(value, 0), "a whole number, 0 or more"),
+    "candidates": (lambda value: _whole(value, 1), "a whole number, 1 or more"),
+    "diversity": (lambda value: isinstance(value, Real) and 0 <= float(value) <= 1, "0 to 1"),
+    "scorer": (callable, "a function"),
+    "exclude": (_many, "a list"),
+    **dict.fromkeys(("history", "times"), LIST),
+    **dict.fromkeys(("context", "where", "max_per"), COLUMNS),
+    **dict.fromkeys(("exclude_seen", "exact", "rank", "reasons"), FLAG),
+}
 
 
 def refuse(name: str, value: Any, wanted: str) -> NoReturn:

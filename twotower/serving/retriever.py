@@ -5,13 +5,14 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
+import faiss
+import torch
 
 from twotower.errors import TwoTowerError
-from twotower.serving.request import Request, Result, Time
+from twotower.serving.request import Request, Result, checked_ids
 from twotower.serving.version import Version
 from twotower.store.store import Store
 
@@ -19,10 +20,19 @@ log = logging.getLogger("twotower")
 PATIENCE = 30  # polls to skip after a version failed to open, since verifying reads all of it
 
 
+def _one_thread() -> None:
+    """OpenMP's threads do not survive a fork, and a child that waited for them would hang."""
+    torch.set_num_threads(1)
+    faiss.omp_set_num_threads(1)
+
+
+os.register_at_fork(after_in_child=_one_thread)
+
+
 class Retriever:
     """Recommendations from a store's live version, or from a pinned one.
 
-    One Retriever serves any number of threads, and survives a fork. A background thread looks
+    One Retriever serves any number of threads, and on disk survives a fork. A background thread looks
     for a release every `poll_seconds`, opens and verifies it, then swaps one reference: no
     request waits for it or sees two versions. If that fails, the old version stays.
     """
@@ -54,20 +64,16 @@ class Retriever:
         history: Sequence[str] | None = None,
         *,
         user_id: str | None = None,
-        times: Sequence[Time] | np.ndarray | None = None,
-        context: Mapping[str, Any] | None = None,
-        at: Time | None = None,
-        k: int = 500,
-        where: Mapping[str, Any] | None = None,
-        exclude: Collection[str] | None = None,
-        exclude_seen: bool | None = None,
-        exact: bool = False,
+        k: int = Request.k,
+        **options: Any,
     ) -> Result:
-        """The top k items for a history or a user. `Request` describes each argument."""
-        request = Request(
-            history, user_id, times, context, at, k, where, exclude, exclude_seen, exact
-        )
-        return self.recommend_batch([request])[0]
+        """The top k items for a history or a user. The options are the fields of `Request`."""
+        return self.recommend_batch([Request(history, user_id, k=k, **options)])[0]
+
+    def similar(self, item_id: str, *, k: int = Request.k, **options: Any) -> Result:
+        """The k items most like this one, by cosine. The options are the fields of `Request`."""
+        checked_ids("item_id", [item_id])
+        return self.recommend(similar_to=item_id, k=k, **options)
 
     def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
         """Answer many requests from one version, faster than one by one."""
@@ -110,6 +116,8 @@ class Retriever:
         """Start this process's follower, once. A fork copies neither threads nor free locks."""
         if os.getpid() in self._followers or self._pinned or self._stop.is_set():
             return
+        if self._followers and not self._store.objects.root:
+            self._live()  # raises after a fork: better than to serve one version for ever
         stop = threading.Event()
         arguments = (weakref.ref(self), stop, self._poll_seconds)
         follower = threading.Thread(target=_poll, args=arguments, name="twotower", daemon=True)

@@ -6,21 +6,29 @@ from pathlib import Path
 
 import numpy as np
 
+from twotower.config.rank import Rank
 from twotower.errors import DamagedError, InputError
-from twotower.index.exact import Hits
+from twotower.index.exact import NO_ROWS, Hits
 from twotower.index.lists import Lists
 from twotower.index.record import read_record
 from twotower.index.search import Query, search
 from twotower.index.slots import Subset
 from twotower.model.towers import UserEncoder
+from twotower.serving.diversity import Cap, choose, fill, joined
 from twotower.serving.filters import Filters
 from twotower.serving.ids import Ids
-from twotower.serving.request import Request, Result, checked_context, checked_ids
+from twotower.serving.labels import open_labels
+from twotower.serving.ranker import open_ranker
+from twotower.serving.reasons import reasons
+from twotower.serving.request import Candidates, Request, Result, checked_context, checked_ids
+from twotower.serving.scorer import by_scores
+from twotower.serving.tastes import tastes
 from twotower.serving.times import all_micros, micros
 from twotower.serving.users import History, Users, user_vectors
 from twotower.store.records import Plan
 
 ITEM_IDS = "items.arrow"
+DEFAULTS = Rank()
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,7 @@ class Version:
     def __init__(self, folder: Path, plan: Plan) -> None:
         self.name = plan.version
         self.plan = plan
+        self.folder = folder
         try:
             self.record = read_record(folder)
             self.encoder = UserEncoder(folder / "towers")
@@ -49,6 +58,10 @@ class Version:
             self.items = Ids(folder / ITEM_IDS)
             self.users = Users(folder)
             self.filters = Filters(folder, self.record.filters, self.lists.slots)
+            self.labels = open_labels(folder, plan.settings)
+            names = plan.settings.catalog.categorical if plan.settings.catalog else []
+            self.categories = {name: self.labels[name] for name in names}
+            self.ranker = open_ranker(folder, self.lists.vectors, self.categories)
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedError(f"{folder}: cannot be opened: {error}") from error
         self.vectors = self.lists.vectors
@@ -57,60 +70,124 @@ class Version:
                 f"{folder}: {len(self.items):,} ids and a user tower of {self.encoder.dim} "
                 f"dimensions do not fit vectors of shape {self.vectors.shape}."
             )
-        self._as_of = micros("as_of", plan.as_of)
+        self.as_of = micros("as_of", plan.as_of)
 
     def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
         resolved = [self.resolve(request) for request in requests]
-        found = self.retrieve(resolved)
-        return [self.result(*pair) for pair in zip(resolved, found, strict=True)]
+        queries = self.queries(resolved)
+        return list(map(self._finish, resolved, queries, self.search(queries)))
+
+    def user_vector(self, request: Request) -> np.ndarray:
+        """What this request searches with, for another database that holds the item vectors."""
+        return self.queries([self.resolve(request)])[0].vector
 
     def resolve(self, request: Request) -> Resolved:
-        unknown_items: list[str] = []
+        stored, unknown_items = None, list[str]()
         if request.user_id is None:
-            stored = None
             history, unknown_items = self._history(request)
         else:
             stored = self.users.find(*checked_ids("user_id", [request.user_id]))
             history = stored or History()
         if context := checked_context(request.context, self.plan.settings):
             history = replace(history, context=history.context | context)
-        excluded = self.items.rows(checked_ids("exclude", request.exclude))
-        default = self.plan.settings.serve.exclude_seen
-        if default if request.exclude_seen is None else request.exclude_seen:
-            excluded = np.concatenate([excluded, history.rows])
-        excluded.sort()
+        for name in request.max_per or ():
+            if name not in self.labels:
+                raise InputError(
+                    f"max_per: {name!r:.60} is neither categorical nor filterable. "
+                    f"This version has {', '.join(self.labels) or 'no such column'}."
+                )
         return Resolved(
             request,
             history,
-            at=self._as_of if request.at is None else micros("at", request.at),
+            at=self.as_of if request.at is None else micros("at", request.at),
             within=self.filters.subset(request.where),
-            excluded=excluded[np.diff(excluded, prepend=-1) > 0],  # each once, and no unknown
+            excluded=self._excluded(request, history),
             unknown_user=request.user_id is not None and stored is None,
             unknown_items=unknown_items,
         )
 
-    def retrieve(self, resolved: Sequence[Resolved]) -> list[Hits]:
-        histories, now = [one.history for one in resolved], [one.at for one in resolved]
-        users = user_vectors(self.encoder, self.vectors, histories, now)
-        queries = [
-            Query(
-                user,
-                min(int(one.request.k), self.lists.items),
-                one.within,
-                one.excluded,
-                one.request.exact,
-            )
-            for user, one in zip(users, resolved, strict=True)
-        ]
+    def queries(self, resolved: Sequence[Resolved]) -> list[Query]:
+        users = [one for one in resolved if one.request.similar_to is None]
+        histories, now = [one.history for one in users], [one.at for one in users]
+        encoded = iter(user_vectors(self.encoder, self.vectors, histories, now))
+        queries = []
+        for one in resolved:
+            request, depth = one.request, self._depth(one.request)
+            if request.similar_to is None:
+                vector = next(encoded)
+            else:
+                vector = tastes(self.vectors, one.history.rows).sum(axis=0, dtype=np.float32)
+                depth = 0 if one.unknown_items else depth
+            queries.append(Query(vector, depth, one.within, one.excluded, request.exact))
+        return queries
+
+    def search(self, queries: Sequence[Query]) -> list[Hits]:
         return search(self.lists, self.record.effort, queries)
 
-    def result(self, resolved: Resolved, hits: Hits) -> Result:
-        ids, scores = self.items.names(hits.rows), hits.scores.tolist()
-        return Result(self.name, ids, scores, resolved.unknown_user, resolved.unknown_items)
+    def _ranks(self, request: Request) -> bool:
+        return bool(self.ranker and request.rank and request.similar_to is None)
+
+    def _candidates(self, request: Request) -> int:
+        return int(request.candidates or (self.plan.settings.rank or DEFAULTS).candidates)
+
+    def _depth(self, request: Request) -> int:
+        """How many items to retrieve."""
+        k = int(request.k)
+        if k and (self._ranks(request) or request.scorer or request.max_per or request.diversity):
+            k = max(k, self._candidates(request))
+        return min(k, self.lists.items)
+
+    def _finish(self, one: Resolved, query: Query, hits: Hits) -> Result:
+        """The stages after the search. A plain request passes through none of them."""
+        request, history, k = one.request, one.history, one.request.k
+        if request.scorer:
+            hits = self._rescore(one, hits)
+        elif self.ranker and self._ranks(request):
+            hits = self.ranker.reorder(history.rows, query.vector, hits, self._candidates(request))
+        if request.max_per or request.diversity:
+            hits = self._diversify(one, query, hits)
+        rows, scores, why = hits.rows[:k], hits.scores[:k].tolist(), None
+        if request.reasons:
+            why = reasons(rows, history.rows, self.vectors, self.items, self.categories)
+        ids = self.items.names(rows)
+        return Result(self.name, ids, scores, one.unknown_user, one.unknown_items, why)
+
+    def _rescore(self, one: Resolved, hits: Hits) -> Hits:
+        if not one.request.scorer or not len(hits.rows):
+            return hits
+        history, ids = self.items.names(one.history.rows), self.items.names(hits.rows)
+        answer = one.request.scorer(Candidates(one.request, history, ids, hits.scores.tolist()))
+        return by_scores(hits, answer)
+
+    def _diversify(self, one: Resolved, query: Query, hits: Hits) -> Hits:
+        request = one.request
+        caps = [Cap(self.labels[name], most) for name, most in (request.max_per or {}).items()]
+        vectors = tastes(self.vectors, hits.rows) if request.diversity else None
+        chosen = choose(hits, request.k, caps, float(request.diversity), vectors)
+        missing = request.k - len(chosen.rows)
+        if not missing or not 0 < len(hits.rows) == query.k < self.lists.items:
+            return chosen
+        deeper = query._replace(excluded=np.union1d(query.excluded, chosen.rows))
+        more = fill(self.search, deeper, self.lists.slots, caps, missing)
+        return joined([chosen, self._rescore(one, more)])
+
+    def _excluded(self, request: Request, history: History) -> np.ndarray:
+        """Sorted, each once."""
+        default = self.plan.settings.serve.exclude_seen
+        seen = default if request.exclude_seen is None else request.exclude_seen
+        rows = history.rows if seen or request.similar_to is not None else NO_ROWS
+        if request.exclude is not None:
+            named = self.items.rows(checked_ids("exclude", request.exclude))
+            rows = np.concatenate([rows, named[named >= 0]])
+        rows = np.sort(rows)
+        return np.concatenate([rows[:1], rows[1:][rows[1:] != rows[:-1]]], dtype=np.int64)
 
     def _history(self, request: Request) -> tuple[History, list[str]]:
         """The known part of a request's own history, and the ids that were skipped."""
-        ids = checked_ids("history", request.history)
+        if request.similar_to is None:
+            ids = checked_ids("history", request.history)
+        else:
+            ids = checked_ids("similar_to", [request.similar_to])
         rows = self.items.rows(ids)
         known = rows >= 0
         times = None

@@ -11,6 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from twotower.serving.ids import Ids
+from twotower.serving.request import Request
+from twotower.serving.version import Version
+
 WEEK = 7 * 24 * 3_600_000_000
 
 
@@ -25,6 +29,18 @@ class Example:
     context: dict[str, Any]
     targets: np.ndarray
 
+    def request(self, items: Ids, k: int, exclude_seen: bool) -> Request:
+        """For plain retrieval."""
+        return Request(
+            items.names(self.history),
+            times=self.times,
+            at=self.at,
+            context=self.context,
+            k=k,
+            exclude_seen=exclude_seen,
+            rank=False,
+        )
+
 
 def _parts(folder: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
     for part in sorted(folder.glob("*.parquet")):
@@ -35,14 +51,19 @@ def catalog_column(version: Path, name: str) -> pa.ChunkedArray:
     return pa.concat_tables(_parts(version / "catalog", [name]))[name]
 
 
-def catalog_rows(version: Path, rows: np.ndarray, names: list[str]) -> pa.Table:
-    """The named columns of some rows, which must be sorted, reading a part at a time."""
-    taken, first = [], 0
-    for part in _parts(version / "catalog", names):
-        start, stop = np.searchsorted(rows, [first, first + len(part)])
-        taken.append(part.take(rows[start:stop] - first))
-        first += len(part)
-    return pa.concat_tables(taken)
+def titles(version: Version, ids: list[str]) -> dict[str, str]:
+    """The first text column, for those of the items that have it. Reads a part at a time."""
+    catalog = version.plan.settings.catalog
+    if not catalog or not catalog.text:
+        return {}
+    rows, name = np.unique(version.items.rows(ids)), f"text:{catalog.text[0]}"
+    texts, first = [], 0
+    for part in map(pq.ParquetFile, sorted((version.folder / "catalog").glob("*.parquet"))):
+        start, stop = np.searchsorted(rows, [first, first + part.metadata.num_rows])
+        if start < stop:
+            texts += part.read([name])[name].take(rows[start:stop] - first).to_pylist()
+        first += part.metadata.num_rows
+    return {i: text for i, text in zip(version.items.names(rows), texts, strict=True) if text}
 
 
 def newest_examples(version: Path, holdout: str, limit: int, exclude_seen: bool) -> list[Example]:

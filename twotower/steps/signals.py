@@ -1,4 +1,4 @@
-"""What ranking, diversity and reasons look up by row. The index step writes it for each catalogue."""
+"""What ranking, diversity and reasons look up by row. The index step writes it each time."""
 
 from pathlib import Path
 
