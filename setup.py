@@ -13,7 +13,17 @@ EXTRAS = {
         "uvicorn>=0.34",
         "uvloop>=0.21",
     ],
-    "dev": ["build", "httpx", "hypothesis", "import-linter", "mypy", "psutil", "pytest", "ruff"],
+    "dev": [
+        "build",
+        "httpx",
+        "hypothesis",
+        "import-linter",
+        "mypy",
+        "psutil",
+        "pytest",
+        "ruff",
+        "setuptools>=77",
+    ],
 }
 
 setup(

@@ -12,7 +12,8 @@ from importlib.metadata import version
 from twotower.errors import TwoTowerError
 
 COMMANDS = (
-    "run", "reembed", "status", "recommend", "promote", "rollback", "resume", "prune", "demo",
+    "demo", "init", "estimate", "run", "reembed", "status", "report", "recommend", "serve",
+    "export", "promote", "rollback", "resume", "prune",
 )  # fmt: skip
 
 

@@ -39,8 +39,9 @@ def summary(store: Store, outcome: Outcome) -> str:
     left_out = ", ".join(f"{n:,} ({why})" for why, n in facts["left_out"].items() if n)
     rows = {"built from": sizes, "left out": f"rows of events: {left_out}" if left_out else "none"}
     if verdict:
-        shown = ["bestsellers", "live version"] if verdict.against else ["bestsellers"]
+        shown = ["bestsellers", "ranker", *(["live version"] if verdict.against else [])]
         rows |= {check.name: check.message for check in verdict.checks if check.name in shown}
+        rows["report"] = store.report_path(outcome.version)
     rows["live"] = head.live or "nothing"
     if head.held and outcome.reason != HELD:
         rows["note"] = HELD

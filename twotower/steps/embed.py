@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
-from twotower.index.choose import choose
 from twotower.model.towers import ItemEncoder, describe
 from twotower.steps.encode import catalog_parts
 from twotower.steps.run import Run
@@ -32,7 +31,6 @@ class Task(NamedTuple):
 def embed(run: Run, out: Folder) -> Facts:
     towers = run.part("towers")
     dim = describe(towers.fetch())["dim"]
-    choose(run.facts("prepare")["items"], dim, run.settings.index)  # refuse before the work
     return {"dim": dim} | embed_catalog(run.spark, towers, catalog_parts(run), out / "vectors")
 
 

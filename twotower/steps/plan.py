@@ -39,7 +39,9 @@ def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = Fals
     if as_of > started:
         raise InputError(f"The as-of {iso(as_of)} is in the future. Give one up to now.")
     sources = {"events": settings.events, "catalog": settings.catalog, "users": settings.users}
-    inputs = {name: _files(config, source, as_of) for name, source in sources.items() if source}
+    inputs = {
+        name: input_files(config, source, as_of) for name, source in sources.items() if source
+    }
     dated = settings.catalog and "{date}" in (settings.catalog.path or "")
     if settings.rank:
         with needs_extra("rank"):  # now, and not after the training
@@ -96,7 +98,7 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
         night_at=parent.night_at,
         fresh_as_of=parent.fresh_as_of,
         settings=settings,
-        inputs={"catalog": _files(config, catalog, catalog_time)},
+        inputs={"catalog": input_files(config, catalog, catalog_time)},
         encoders=parent.encoders,
         parent=name,
         previous=name,
@@ -104,7 +106,7 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
     )
 
 
-def _files(config: Config, source: Source, as_of: datetime) -> list[InputFile]:
+def input_files(config: Config, source: Source, as_of: datetime) -> list[InputFile]:
     if source.table:
         from twotower.tables.read import table_files
 

@@ -7,6 +7,8 @@ from pathlib import Path
 from pyspark.sql import DataFrame
 
 from twotower.errors import InputError
+from twotower.index.choose import choose
+from twotower.model.job import default_dim
 from twotower.steps.prepare.catalog import with_departed, write_catalog
 from twotower.steps.prepare.renumber import renumber_sequences
 from twotower.steps.prepare.sequences import (
@@ -31,10 +33,15 @@ def prepare(run: Run, out: Folder) -> Facts:
     with _steady_inputs(run):
         try:
             build = _night if run.plan.kind == "nightly" else _reembed
-            return build(run, out / VERSION, scratch)
+            facts = build(run, out / VERSION, scratch)
         finally:
             run.spark.catalog.clearCache()
             scratch.delete()
+    dim = run.settings.model.dim or default_dim(facts["rows"])
+    if run.plan.parent:
+        dim = run.store.manifest(run.plan.parent).facts["embed"]["dim"]
+    choose(facts["items"], dim, run.settings.index)  # an index that cannot fit is refused now
+    return facts
 
 
 @contextmanager

@@ -1,14 +1,13 @@
 """Which checks apply to a candidate, given what is live."""
 
-from contextlib import closing
-from pathlib import Path
-
-import numpy as np
+from contextlib import suppress
 
 from twotower.config.operations import Gate
 from twotower.errors import DamagedError
 from twotower.serving.retriever import Retriever
+from twotower.serving.version import Version
 from twotower.steps.validate import quality, shifts, vectors
+from twotower.steps.validate.survey import survey
 from twotower.steps.validate.trial import Trial, recalls
 from twotower.store.records import Check, Manifest, Quality, Verdict
 from twotower.store.releases import brings_new_towers
@@ -19,46 +18,44 @@ INDEX_USERS = 200
 
 def check_integrity(store: Store, version: str) -> None:
     """What no promotion may skip: whole files, finite vectors, towers and index that match."""
-    check = vectors.finite(_vectors(store.fetch(version)[0]))
+    check = vectors.finite(_open(store, version).vectors)
     if not check.passed:
         raise DamagedError(f"{store.path(version)}: {check.message}. It cannot be served.")
-    Retriever(store.location, version=version).close()
 
 
 def examine(store: Store, version: str, live: str | None, gate: Gate) -> Verdict:
-    folder, manifest = store.fetch(version)
-    checks = [vectors.finite(_vectors(folder))]
-    verdict = Verdict(version=version, against=live, gate=gate, checks=checks)
-    if verdict.failed:
-        return verdict
+    manifest = store.manifest(version)
+    verdict = Verdict(version=version, against=live, gate=gate, checks=[])
     try:
-        candidate = Retriever(store.location, version=version)
+        candidate = _open(store, version)
+        checks = [vectors.finite(candidate.vectors)]
     except DamagedError as error:
-        checks.append(Check(name="integrity", passed=False, message=str(error)))
+        store.fetch(version)  # a changed file can be restored, so it raises and leaves no verdict
+        checks = [Check(name="integrity", passed=False, message=str(error))]
+    if not checks[0].passed:
         return verdict.model_copy(update={"checks": checks})
 
-    trial, settings = Trial(folder, manifest), manifest.plan.settings
-    with closing(candidate):
-        checks.append(vectors.collapsed(_vectors(folder), trial.events))
-        checks.append(
-            vectors.index_recall(candidate, trial.some_users(INDEX_USERS), settings.index)
-        )
-        lists = trial.ask(candidate, settings)
+    trial, settings = Trial(candidate, manifest.facts["prepare"]), manifest.plan.settings
+    checks.append(vectors.collapsed(candidate.vectors, trial.events))
+    checks.append(vectors.index_recall(candidate, trial.some_users(INDEX_USERS), settings.index))
+    lists = trial.ask(candidate)
     model, sellers = recalls(lists, trial.targets), recalls(trial.bestsellers(), trial.targets)
     checks.append(quality.against_bestsellers(model, sellers, trial.k))
+    if ranked := manifest.facts.get("rank"):
+        checks.append(
+            Check(name="ranker", passed=ranked["shipped"] or None, message=ranked["message"])
+        )
 
     rival = _rival(store, manifest, live)
     live_lists, live_recall, earlier = None, None, []
     if isinstance(rival, str):
         checks.append(Check(name="live version", passed=None, message=rival))
     else:
-        live_manifest, retriever = rival
-        with closing(retriever):
-            live_lists = trial.ask(retriever, live_manifest.plan.settings)
+        live_manifest, live_lists = store.manifest(rival.name), trial.ask(rival)
         theirs = recalls(live_lists, trial.targets)
         live_recall = float(theirs.mean()) if len(theirs) else None
         checks.append(quality.against_live(model, theirs, trial.k, gate.tolerance))
-        checks += _shifts(manifest, live_manifest, gate)
+        checks += _shifts(store, manifest, live_manifest, gate)
         earlier = _earlier_nights(store, manifest, live_manifest)
 
     tonight = None
@@ -74,28 +71,32 @@ def examine(store: Store, version: str, live: str | None, gate: Gate) -> Verdict
         )
         if brings_new_towers(manifest.plan):
             checks.append(quality.decline(tonight, earlier, gate.tolerance))
-    return verdict.model_copy(update={"checks": checks, "quality": tonight, "earlier": earlier})
+    found = {"quality": tonight, "earlier": earlier, "facts": survey(trial, lists, live_lists)}
+    return verdict.model_copy(update={"checks": checks, **found})
 
 
-def _vectors(folder: Path) -> np.ndarray:
-    return np.load(folder / "vectors.npy", mmap_mode="r")
+def _open(store: Store, version: str) -> Version:
+    return Retriever(store.location, version).current
 
 
-def _rival(store: Store, manifest: Manifest, live: str | None) -> tuple[Manifest, Retriever] | str:
+def _rival(store: Store, manifest: Manifest, live: str | None) -> Version | str:
     """The live version, or why it is no measure for this candidate."""
     if live is None:
         return "nothing is live to compare with"
     try:
-        rival = store.manifest(live)
-        if rival.plan.as_of > manifest.plan.as_of:
+        if store.plan(live).as_of > manifest.plan.as_of:
             return f"{live} has seen this version's future, so they are not compared"
-        return rival, Retriever(store.location, version=live)
+        return _open(store, live)
     except (DamagedError, MissingVersionError) as error:
         return f"{live} cannot be opened, so they are not compared: {error}"
 
 
-def _shifts(new: Manifest, live: Manifest, gate: Gate) -> list[Check]:
-    checks = [shifts.last_day(shifts.Activity.of(new), shifts.Activity.of(live), gate.shift)]
+def _shifts(store: Store, new: Manifest, live: Manifest, gate: Gate) -> list[Check]:
+    line = [live]
+    with suppress(DamagedError, MissingVersionError):
+        while len(line) < 4 and (previous := line[-1].plan.previous):
+            line.append(store.manifest(previous))
+    checks = [shifts.last_day(shifts.Activity.of(new), map(shifts.Activity.of, line), gate.shift)]
     # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
     if not new.plan.has_older_catalog_than(live.plan):
         checks += shifts.catalog_shifts(new.facts["prepare"], live.facts["prepare"], gate.shift)

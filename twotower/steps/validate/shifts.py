@@ -1,5 +1,6 @@
 """The gate's checks for a bad export: sharp shifts from what the live version was built on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -94,45 +95,57 @@ class Activity:
     def between(self, start: int, end: int) -> int:
         return sum(self.users.get(hour, 0) for hour in range(start, end))
 
+    def like_days(self, end: int) -> list[int]:
+        """The ends of this log's last four days of the same weekday as the one before `end`."""
+        latest = end - WEEK * max(1, -((self.as_of - end) // WEEK))
+        return [e for e in range(latest, latest - 4 * WEEK, -WEEK) if e - DAY >= self.first]
 
-def missing_share(log: Activity, end: int, usual: Activity) -> tuple[float, int]:
-    """How much of the day before `end` is missing, and that day's usual activity.
+    def quietest(self, end: int) -> int:
+        return min((self.between(e - DAY, e) for e in self.like_days(end)), default=0)
 
-    The measure is the quietest of the same weekday's last four, so weekends are ordinary.
-    """
-    latest = end - WEEK * max(1, -((usual.as_of - end) // WEEK))
-    ends = [e for e in range(latest, latest - 4 * WEEK, -WEEK) if e - DAY >= usual.first]
-    quietest = min((usual.between(e - DAY, e) for e in ends), default=0)
-    if quietest < FEW:
-        return 0, quietest
-    silent = min(DAY, max(0, end - log.last - 1))
-    tails = [(usual.between(e - silent, e), usual.between(e - DAY, e)) for e in ends]
-    cut_short = min(tail / day if tail >= FEW else 0 for tail, day in tails)
-    thin = 1 - 2 * log.between(end - DAY, end) / quietest
-    return max(cut_short, thin), quietest
+    def tail_share(self, end: int, hours: int) -> float:
+        """The least share of such a day that its last hours have had."""
+        tails = [
+            (self.between(e - hours, e), self.between(e - DAY, e)) for e in self.like_days(end)
+        ]
+        return min((tail / day if tail >= FEW else 0 for tail, day in tails), default=0)
 
 
-def last_day(new: Activity, live: Activity, limit: float) -> Check:
-    """Exports lag, so a day may lack as much as the live version's like day did.
+def missing_share(log: Activity, end: int, usual: Activity) -> float:
+    """How much of the day before `end` is missing, by its own weekday, so weekends are ordinary."""
+    if (quietest := usual.quietest(end)) < FEW:
+        return 0
+    cut_short = usual.tail_share(end, min(DAY, max(0, end - log.last - 1)))
+    return max(cut_short, 1 - 2 * log.between(end - DAY, end) / quietest)
+
+
+def last_day(new: Activity, earlier: Iterable[Activity], limit: float) -> Check:
+    """`earlier` is the live version and those before it.
+
+    Exports lag, so a day may lack as much as theirs did; a day that the shop was shut shows no lag.
 
     Two days are tried: the one that ends at the live version's time of day, and the last whole
     UTC day, which is the only one that hourly runs ever move.
     """
+    live, *before = earlier
+    lagging = next((log for log in (live, *before) if log.as_of - log.last <= DAY), live)
     whole_days = (new.as_of - live.as_of + 2) // DAY * DAY
     days = [
         (min(new.as_of, live.as_of + whole_days), live.as_of),
         (new.as_of // DAY * DAY, live.as_of // DAY * DAY),
     ]
     for end, live_end in days:
-        missing, usual = missing_share(new, end, live)
-        if refused := missing - missing_share(live, live_end, live)[0] > limit:
+        its_end = lagging.as_of - (live.as_of - live_end)
+        lag = live.tail_share(end, min(DAY, max(0, its_end - lagging.last - 1)) % DAY)
+        allowed = limit + max(lag, missing_share(live, live_end, live))
+        if refused := missing_share(new, end, live) > allowed:
             break
     return Check(
         name="last day",
         passed=not refused,
         message=f"{new.between(end - DAY, end):,} active user-hours in the day before "
         f"{_time(end)}, and the last event is before {_time(new.last + 1)}; "
-        f"that weekday has had at least {usual:,}",
+        f"that weekday has had at least {live.quietest(end):,}",
     )
 
 

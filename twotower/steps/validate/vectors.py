@@ -4,7 +4,7 @@ import numpy as np
 
 from twotower.config.index import Index
 from twotower.serving.request import Request, Result
-from twotower.serving.retriever import Retriever
+from twotower.serving.version import Version
 from twotower.steps.validate.quality import standard_error
 from twotower.store.records import Check
 
@@ -37,10 +37,10 @@ def collapsed(vectors: np.ndarray, events: np.ndarray) -> Check:
     )
 
 
-def index_recall(retriever: Retriever, users: list[str], settings: Index) -> Check:
+def index_recall(version: Version, users: list[str], settings: Index) -> Check:
     def ask(exact: bool) -> list[Result]:
-        requests = [Request(user_id=user, k=settings.k, exact=exact) for user in users]
-        return retriever.recommend_batch(requests)
+        requests = [Request(user_id=user, k=settings.k, exact=exact, rank=False) for user in users]
+        return version.recommend_batch(requests)
 
     pairs = zip(ask(exact=False), ask(exact=True), strict=True)
     shares = np.array([_share_found(found, best) for found, best in pairs])

@@ -1,0 +1,177 @@
+"""Whole nights and re-embeds, as the command runs them."""
+
+import os
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.project import DAYS, Project, day, events_before, make_events, make_items
+from twotower import pipeline
+from twotower.steps.plan import parse_as_of, plan_night
+from twotower.steps.run import Run
+
+AS_OF = day(DAYS - 5)
+
+
+def test_a_user_gets_their_taste_without_what_they_have(first_night):
+    events = events_before(AS_OF).query("user_id == 'u3'")
+    found = first_night.ask(user_id="u3", k=10).item_ids
+    assert sum(int(item) % 8 == 3 for item in found) >= 9
+    assert not set(found) & set(events.item_id)
+
+
+def test_a_finished_run_does_nothing(first_night):
+    def stamps():
+        files = (first_night.folder / "store").rglob("*")
+        return {file: file.stat().st_mtime_ns for file in files if file.is_file()}
+
+    before = stamps()
+    reply = first_night.cli("run", "--as-of", AS_OF)
+    assert (reply["version"], reply["outcome"]) == (first_night.live, "promoted")
+    assert stamps() == before
+    assert {file.suffix for file in before if "versions" in file.parts} <= {
+        ".json", ".parquet", ".arrow", ".npy", ".safetensors", ".faiss",
+    }  # fmt: skip
+
+
+def test_later_events_and_the_order_of_rows_change_nothing(first_night, tmp_path):
+    past = events_before(AS_OF)
+    later = past.assign(item_id="00239", timestamp=pd.Timestamp(AS_OF, tz="UTC"))
+    events = pd.concat([later, past]).sample(frac=1, random_state=0)
+    project = Project.create(tmp_path, events, catalog="items")
+    for part, items in make_items().sample(frac=1, random_state=0).groupby("price"):
+        project.write(f"items/{part}.parquet", items)
+    assert project.cli("run", "--as-of", AS_OF)["outcome"] == "promoted"
+    ours, theirs = (p.store.fetch(p.live)[0] / "vectors.npy" for p in (project, first_night))
+    assert np.array_equal(np.load(ours), np.load(theirs))
+    assert project.ask(user_id="u1").scores == first_night.ask(user_id="u1").scores
+
+
+@pytest.mark.parametrize("items", [1, 3, 255])
+def test_tiny_catalogues_build_and_say_that_they_cannot_be_judged(spark, tmp_path, items):
+    catalog = make_items(items)
+    project = Project.create(tmp_path, make_events(items, users=20), catalog)
+    reply = project.cli("run", "--as-of", AS_OF)
+    assert reply["outcome"] == "promoted" and "too few held-out events" in reply.err
+    assert sorted(project.ask(history=[], k=1000).item_ids) == catalog.item_id.tolist()
+
+
+BAD_INPUT = {
+    "file": (lambda p: (p.folder / "events.parquet").unlink(), ["events.parquet: no such file"]),
+    "column": (
+        lambda p: p.write("items.parquet", make_items().drop(columns="price")),
+        ["items.parquet", 'no column "price"'],
+    ),
+    "too late": (
+        lambda p: p.write("events.parquet", make_events().assign(timestamp="2026-01-01")),
+        ["events.parquet", "no events before", "2026-01-01"],
+    ),
+    "twice": (
+        lambda p: p.write("items.parquet", make_items().replace({"00007": "00006"})),
+        ["items.parquet", '"00006"', "twice"],
+    ),
+    "zeros": (
+        lambda p: p.write("events.parquet", make_events().astype({"item_id": int})),
+        ["no event matches", 'item_id "0', "leading zeros"],
+    ),
+    "memory": (lambda p: p.append("[index]\nmemory_gb = 1e-6\n"), ["index.memory_gb", "240 items"]),
+}
+
+
+@pytest.mark.parametrize("fault", BAD_INPUT)
+def test_bad_input_exits_2_before_training_and_the_live_version_stays(project, fault):
+    live, (spoil, parts) = project.live, BAD_INPUT[fault]
+    spoil(project)
+    reply = project.cli("run", "--as-of", day(DAYS))
+    assert reply.status == 2 and all(part in reply.err for part in parts), reply.err
+    assert not list(project.folder.glob("work/**/train-*"))
+    assert project.ask(user_id="u1").version == live
+
+
+def test_the_version_id_follows_the_as_of_the_settings_and_the_files(tmp_path):
+    project = Project.create(tmp_path)
+
+    def name(as_of=AS_OF):
+        return plan_night(project.config, parse_as_of(as_of)).version
+
+    names = [name(), name(day(1))]
+    project.append("[gate]\ntolerance = 0.5\n")
+    assert name(f"{AS_OF}T01:00+01:00") == names[0]
+    project.append("[model]\ndim = 32\n")
+    names.append(name())
+    os.utime(project.folder / "events.parquet", (1, 1))
+    assert len({*names, name()}) == 4
+
+
+def test_an_input_that_changes_while_it_is_read_fails_the_step(project, monkeypatch):
+    from twotower.steps import prepare
+
+    def overwrite(*arguments, write=prepare.write_catalog):
+        project.write("items.parquet", make_items(241))
+        return write(*arguments)
+
+    monkeypatch.setattr(prepare, "write_catalog", overwrite)
+    reply = project.cli("reembed")
+    assert reply.status == 1 and "items.parquet changed after the run was planned" in reply.err
+    assert not list(project.folder.glob("store/runs/*/seals/*"))
+
+
+def test_of_two_attempts_at_a_step_the_first_to_finish_wins(tmp_path, monkeypatch):
+    config = Project.create(tmp_path).config
+    run = Run(config, plan_night(config, parse_as_of(AS_OF)))
+
+    def slow(run, out):
+        monkeypatch.setattr("twotower.steps.count.count", lambda *_: {"by": "quick"})
+        pipeline.run_step(run, "count")
+        return {"by": "slow"}
+
+    monkeypatch.setattr("twotower.steps.count.count", slow)
+    pipeline.run_step(run, "count")
+    assert run.facts("count") == {"by": "quick"} and len(run.folder.folders()) == 1
+
+
+def test_a_reembed_keeps_the_towers_and_follows_the_catalogue(project):
+    before, parent = project.ask(history=["00000"], k=999), project.store.manifest(project.live)
+    project.write("items.parquet", make_items(248).drop(index=0))
+    project.append("[model]\ndim = 32\n")
+    reply = project.cli("reembed")
+    assert reply["outcome"] == "promoted" and re.search(
+        "next night applies: .*model.dim", reply.err
+    )
+    files = project.store.manifest(project.live).files
+    assert all(files[n] == file for n, file in parent.files.items() if n.startswith("towers/"))
+    # The withdrawn item still speaks for its buyers, and new items of its taste come next.
+    after = project.ask(history=["00000"], k=999, exclude_seen=False)
+    scores = dict(zip(after.item_ids, after.scores, strict=True))
+    assert "00000" not in scores and not after.unknown_items
+    assert [scores[item] for item in before.item_ids] == pytest.approx(before.scores)
+    assert max((f"{n:05}" for n in range(240, 248)), key=scores.get) == "00240"
+    rollback = project.cli("rollback")
+    assert rollback["live"] == parent.plan.version and "older catalogue" in rollback.err
+
+
+def test_a_removed_user_is_in_no_file_of_the_next_night(project):
+    gone = "u1234"
+    assert not project.ask(user_id=gone).unknown_user
+    strangers = make_events(users=2).assign(user_id=[None] * 5 + ["u1"] * 7, item_id="nowhere")
+    project.write("events.parquet", pd.concat([make_events().query("user_id != @gone"), strangers]))
+    project.append("[prune]\nkeep = 0\ngrace_hours = 0\n")
+    reply = project.cli("run", "--as-of", day(DAYS))
+    assert project.ask(user_id=gone).unknown_user
+    assert "5 (no user), 7 (item never in the catalogue)" in reply.err
+    assert project.store.names() == [project.live]
+    kept = [f for n in ("store", "work") for f in (project.folder / n).rglob("*") if f.is_file()]
+    assert not [file for file in kept if gone.encode() in file.read_bytes()]
+    assert gone not in set(pd.read_parquet(f"{project.store.path(project.live)}/sequences").user_id)
+
+
+def test_a_backfill_is_kept_and_neither_starts_from_nor_faces_its_future(project):
+    live = project.live
+    reply = project.cli("run", "--as-of", day(DAYS - 8))
+    assert (reply.status, reply["outcome"], project.live) == (0, "kept", live)
+    assert project.store.plan(reply["version"]).parent is None
+    checks = {check.name: check for check in project.store.verdict(reply["version"]).checks}
+    assert checks["live version"].passed is None and "future" in checks["live version"].message
+    assert project.cli("promote", reply["version"])["live"] == reply["version"]
