@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := airflow,demo,dev,image,rank,serve,text
 
-.PHONY: install java demo test lint airflow bench constraints
+.PHONY: install java demo test lint airflow bench drills docs constraints
 
 install: java .venv/installed
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --progress-bar off -c constraints.txt -e ".[$(EXTRAS)]"
+	$(BIN)/pip install --no-compile --progress-bar off -q -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@
 
 java:
@@ -20,11 +20,26 @@ demo: install
 test: install
 	$(BIN)/pytest
 
+# The crash, race, swap and scheduler scenarios at their documented size.
+drills: install
+	$(BIN)/pytest tests/scenarios --full -s
+
+airflow: install
+	@test -f demo/twotower.toml || $(BIN)/twotower demo
+	$(BIN)/python scripts/airflow_local.py
+
+ITEMS ?= 1000000
+bench: install
+	$(BIN)/python -m benchmarks.scale --items $(ITEMS)
+
 lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/installed
+	$(BIN)/python scripts/configuration.py > docs/configuration.md
 
 # After upgrading .venv and passing the tests, record what was tested.
 constraints:

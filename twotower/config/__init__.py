@@ -37,7 +37,9 @@ class Config(Settings):
     """The whole file: the settings, and where and when they are used."""
 
     store: Location
+    """Where versions and the release log lie: a folder or an object-store URL."""
     workdir: Location = Field("work", validate_default=True)
+    """A run's intermediate tables: a location that Spark and pyarrow both open."""
     export: Export | None = None
     gate: Gate = Gate()
     prune: Prune = Prune()

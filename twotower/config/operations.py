@@ -21,4 +21,6 @@ class Prune(Section):
 
 class Spark(Section):
     master: str = "local[*]"
+    """Spark's master URL. If it is not set, a DAG uses its Spark connection's."""
     conf: dict[str, str | int | float | bool] = {}
+    """Spark properties, with their names in quotes. They never reach the store or a log."""

@@ -60,6 +60,14 @@ def spark_conf(settings: Spark, input_bytes: int | None = None) -> dict[str, str
     return conf | given | FIXED
 
 
+def spark_env(settings: Spark) -> dict[str, str]:
+    """Defaults for Java's environment. Without them, workers would start the system's Python."""
+    local = {"SPARK_LOCAL_IP": "127.0.0.1"} if settings.master.startswith("local") else {}
+    return local | {
+        "PYSPARK_PYTHON": str(settings.conf.get("spark.pyspark.python", sys.executable))
+    }
+
+
 @cache
 def check_java() -> None:
     home = os.environ.get("JAVA_HOME")
@@ -82,21 +90,18 @@ def session(settings: Spark, input_bytes: int | None = None) -> "SparkSession":
         return running
     if "PYSPARK_GATEWAY_PORT" not in os.environ:
         with short_failures("starting"):
-            _start(spark_conf(settings, input_bytes) | {"spark.master": settings.master})
+            _start(settings, input_bytes)
     return SparkSession.builder.getOrCreate()
 
 
-def _start(properties: dict[str, str]) -> None:
+def _start(settings: Spark, input_bytes: int | None) -> None:
     from pyspark import SparkConf, SparkContext
     from pyspark.errors import PySparkRuntimeError
     from pyspark.java_gateway import launch_gateway
 
     check_java()
-    # Without these, an unactivated venv's workers would start the system's Python.
-    os.environ.setdefault("PYSPARK_PYTHON", properties.get("spark.pyspark.python", sys.executable))
-    os.environ.setdefault("PYSPARK_DRIVER_PYTHON", sys.executable)
-    if properties["spark.master"].startswith("local"):
-        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    os.environ.update(spark_env(settings) | {"PYSPARK_DRIVER_PYTHON": sys.executable} | os.environ)
+    properties = spark_conf(settings, input_bytes) | {"spark.master": settings.master}
     conf = SparkConf(loadDefaults=False).setAppName("twotower").setAll(list(properties.items()))
     with tempfile.TemporaryFile() as noise:
         try:

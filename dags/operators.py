@@ -1,0 +1,90 @@
+"""What all tasks share: the config, which errors are final, and the way to a Spark job."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.sdk import BaseOperator, Context
+from airflow.sdk.exceptions import AirflowException, AirflowFailException
+from twotower.dags.spark_hook import ConfiguredHook
+from twotower.jobs.order import FINAL, Order, posted
+
+from twotower import jobs
+from twotower.config import Config, load_config
+from twotower.errors import InputError, TwoTowerError
+from twotower.steps.run import Run
+
+ConfigFile = str | os.PathLike[str] | None
+
+
+@contextmanager
+def no_retry_if_final() -> Iterator[None]:
+    try:
+        yield
+    except FINAL as error:
+        raise AirflowFailException(str(error)) from None
+
+
+class Task(BaseOperator):
+    # Nothing is a template, so no path or Param is ever rendered, or read as a template's file.
+    template_fields = ()
+
+    def __init__(self, *, config_file: ConfigFile, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.config_file = config_file
+
+    def execute(self, context: Context) -> Any:
+        with no_retry_if_final():
+            # Airflow takes any key, and a misspelt "promote" would release the version.
+            if unknown := set(context["params"]) - set(self.dag.params):
+                raise InputError(
+                    f"{self.dag_id} has no Param {', '.join(sorted(unknown))}. "
+                    f"Trigger it with {', '.join(self.dag.params)}."
+                )
+            return self.work(load_config(self.config_file), context)
+
+    def work(self, config: Config, context: Context) -> Any:
+        raise NotImplementedError
+
+
+class SparkTask(Task, SparkSubmitOperator):
+    """Decides on the worker which jobs to submit, so that a sealed step starts no JVM."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(durable=False, **kwargs)  # a retry resumes from the seals instead
+
+    def submit(self, job: str, run: Run, context: Context, reason: str = "") -> None:
+        """Run jobs/JOB.py to its end."""
+        self.application = str(Path(jobs.__file__).with_name(f"{job}.py"))
+        order = Order(config=run.config, version=run.plan.version, reason=reason)
+        with posted(order) as box:
+            self._hook = ConfiguredHook(
+                run.config.spark,
+                run.plan.input_bytes,
+                conn_id=self._conn_id,
+                name=f"twotower {job} {order.version}",
+                application_args=box.address,
+            )
+            try:
+                SparkSubmitOperator.execute(self, context)
+            except AirflowException:
+                if box.reply() is None:
+                    raise
+            reply = box.reply()
+        if reply is None:
+            raise TwoTowerError(f"spark-submit ended well, but the {job} job did not finish.")
+        if reply.failure:
+            raise AirflowFailException(reply.failure)
+
+    def on_kill(self) -> None:
+        if self._hook:
+            # The provider kills only the JVM, and Python would go on training without it.
+            with suppress(psutil.NoSuchProcess):
+                process = self._hook._submit_sp
+                for child in psutil.Process(process.pid).children() if process else []:
+                    child.kill()
+            super().on_kill()

@@ -1,0 +1,99 @@
+"""The two DAGs: their schedules, Params and Assets, and the order of their tasks."""
+
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+
+from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, chain
+from twotower.dags import tasks
+from twotower.dags.operators import ConfigFile, Task
+from twotower.dags.waiting import WaitForInput
+
+from twotower.config import load_config
+from twotower.pipeline import building_steps
+
+CRON = {"day": "0 0 * * *", "hour": "0 * * * *"}
+RETRIES = {"retries": 3, "retry_delay": timedelta(minutes=1), "retry_exponential_backoff": 2}
+
+
+def airflow_dags(config_file: ConfigFile, **options: Any) -> tuple[DAG, DAG]:
+    """Add both DAGs of one config. The options are the fields of Deployment.
+
+    Airflow parses only files with the words "airflow" and "dag" in them, hence the name.
+    """
+    deployment = Deployment(config_file, **options)
+    return deployment.nightly(), deployment.reembed()
+
+
+@dataclass(frozen=True)
+class Deployment:
+    config_file: ConfigFile = None
+    name: str = "twotower"
+    """Begins the names of the DAGs and the Assets."""
+    catalog: Asset | None = None
+    """The Asset that starts a re-embed; NAME_catalog by default."""
+    default_args: dict[str, Any] = field(default_factory=dict)
+    """For every task: retries, a pool, callbacks, the Spark connection's id."""
+
+    def nightly(self) -> DAG:
+        schedule = load_config(self.config_file).schedule
+        with self._dag(
+            "nightly",
+            description="Train the towers, embed and index the catalogue, judge, release.",
+            # With no interval, the logical date is the as-of. No start date: any day backfills.
+            schedule=CronTriggerTimetable(
+                CRON[schedule.every], timezone="UTC", run_immediately=True
+            ),
+            max_active_runs=2,  # so that a run which waits for input holds up no manual one
+            params={
+                "as_of": Param(
+                    None,
+                    type=["null", "string"],
+                    description="An ISO date or time, in UTC unless it names a zone. "
+                    "By default the logical date, or else now.",
+                ),
+                "fresh": Param(False, type="boolean", description="Skip the warm start."),
+            },
+        ) as dag:
+            wait = self._task(WaitForInput, "wait", schedule=schedule)
+            chain(wait, self._task(tasks.PlanNight, "plan"), *self._after_plan("nightly"))
+        return dag
+
+    def reembed(self) -> DAG:
+        with self._dag(
+            "reembed",
+            description="Put the newest catalogue under the live towers, judge, release.",
+            schedule=[self.catalog or Asset(f"{self.name}_catalog")],
+            max_active_runs=1,  # the updates that come meanwhile make one run together
+            params={},
+        ) as dag:
+            chain(self._task(tasks.PlanReembed, "plan"), *self._after_plan("reembed"))
+        return dag
+
+    def _dag(self, kind: str, params: dict[str, Param], **arguments: Any) -> DAG:
+        promote = Param(True, type="boolean", description="Release the version if it passes.")
+        return DAG(
+            f"{self.name}_{kind}",
+            params={**params, "promote": promote},
+            catchup=False,
+            default_args=RETRIES | self.default_args,
+            tags={"twotower"},
+            **arguments,
+        )
+
+    def _after_plan(self, kind: str) -> list[Any]:
+        config = load_config(self.config_file)
+        on_release = [self._task(tasks.Announce, "announce", outlets=[Asset(f"{self.name}_live")])]
+        if config.export and kind == "nightly":
+            on_release.append(self._task(tasks.Export, "export"))
+        return [
+            *(self._task(tasks.Build, step) for step in [*building_steps(config, kind), "publish"]),
+            self._task(tasks.Validate, "validate"),
+            self._task(tasks.Promote, "promote"),
+            on_release,
+            # A teardown runs whatever happened before it, and does not turn a failed run green.
+            self._task(tasks.Prune, "prune").as_teardown(),
+        ]
+
+    def _task(self, operator: type[Task], name: str, **arguments: Any) -> Task:
+        return operator(task_id=name, config_file=self.config_file, **arguments)

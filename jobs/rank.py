@@ -1,0 +1,6 @@
+"""Train the ranker that reorders the towers' candidates."""
+
+from twotower.jobs.order import build
+
+if __name__ == "__main__":
+    build("rank")

@@ -1,0 +1,120 @@
+"""Run Airflow on this machine, on loopback only, with both DAGs of one project.
+
+With further arguments, run that `airflow` command against the same installation, as in
+`scripts/airflow_local.py dags trigger twotower_nightly`.
+"""
+
+import argparse
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+AIRFLOW = [sys.executable, "-m", "airflow"]
+# Not `airflow standalone`: its log servers listen on every interface, and no setting stops them.
+SERVICES = {"api-server": [], "dag-processor": [], "scheduler": ["--skip-serve-logs"]}
+
+
+def environment(args: argparse.Namespace) -> dict[str, str]:
+    url = f"http://127.0.0.1:{args.port}"
+    # The settings of another Airflow must not lead this one to its database.
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("AIRFLOW")}
+    return inherited | {
+        "TWOTOWER_CONFIG": str(args.config.absolute()),
+        "AIRFLOW_HOME": str(args.home.absolute()),
+        "AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[*]"}),
+        "AIRFLOW__API__HOST": "127.0.0.1",
+        "AIRFLOW__API__PORT": str(args.port),
+        "AIRFLOW__API__BASE_URL": url,
+        "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
+        "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
+        "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+        "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",  # the default asks DNS
+        "AIRFLOW__CORE__PARALLELISM": "3",  # each may be a Spark driver
+    }
+
+
+def serve(args: argparse.Namespace) -> None:
+    try:
+        socket.create_server(("127.0.0.1", args.port)).close()
+    except OSError as error:
+        sys.exit(f"Port {args.port}: {error.strerror}. Choose another with --port.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.default_int_handler)
+    try:
+        if start(args, "db", "migrate").wait():
+            sys.exit(f"The database could not be set up: see {args.home / 'db.log'}.")
+        services = {name: start(args, name, *options) for name, options in SERVICES.items()}
+        ready = False
+        while all(service.poll() is None for service in services.values()):
+            ready = ready or announce(args)
+            time.sleep(0.5)
+        ended = next(name for name, service in services.items() if service.poll() is not None)
+        sys.exit(f"The {ended} stopped: see {args.home / ended}.log.")
+    except KeyboardInterrupt:
+        pass
+    finally:
+        stop_children()
+
+
+def start(args: argparse.Namespace, *words: str) -> subprocess.Popen[bytes]:
+    """In a session of its own, so that Ctrl-C comes here first, while no child is an orphan."""
+    with (args.home / f"{words[0]}.log").open("w") as log:
+        return subprocess.Popen(
+            [*AIRFLOW, *words],
+            env=environment(args),
+            cwd=args.home,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+def announce(args: argparse.Namespace) -> bool:
+    with (
+        suppress(OSError, ValueError, KeyError),
+        socket.create_connection(("127.0.0.1", args.port)),
+    ):
+        file = args.home / "simple_auth_manager_passwords.json.generated"
+        password = json.loads(file.read_text())["admin"]
+        print(f"Airflow is at http://127.0.0.1:{args.port}, user admin, password {password}")
+        print(f"Its logs are in {args.home}. Ctrl-C stops it.", flush=True)
+        return True
+    return False
+
+
+def stop_children() -> None:
+    children = psutil.Process().children(recursive=True)
+    for stop in (psutil.Process.terminate, psutil.Process.kill):
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                stop(child)
+        children = psutil.wait_procs(children, timeout=5)[1]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--config", type=Path, default=ROOT / "demo" / "twotower.toml")
+    parser.add_argument("--home", type=Path, default=ROOT / ".airflow")
+    parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    args = parser.parse_args()
+    if not args.config.is_file():
+        sys.exit(f"{args.config}: no such file. Run `make demo`, or name a config with --config.")
+    args.home.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds the password
+    if args.command:
+        os.execve(sys.executable, [*AIRFLOW, *args.command], environment(args))
+    serve(args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""Whole DAG runs, and how each kind of failure ends."""
+
+import shutil
+
+import pandas as pd
+import pytest
+
+from tests.project import DAYS, Project, day, make_events, make_items
+from twotower import Retriever
+from twotower.store.records import Check
+
+
+@pytest.fixture
+def built(project, monkeypatch):
+    """The project before its first release, with tonight's version sealed already."""
+    plan = project.store.plan(project.live)
+    shutil.rmtree(project.folder / "store" / "log")
+    monkeypatch.setattr("twotower.dags.tasks.plan_night", lambda *_: plan)
+    return plan.version
+
+
+def test_a_refusal_fails_the_run_at_once_and_prune_still_runs(project, built, run_dag, capfd):
+    failed = Check(name="bestsellers", passed=False, message="recall 0.01, against 0.30")
+    project.store.put_verdict(project.store.verdict(built).model_copy(update={"checks": [failed]}))
+    leftover = project.folder / "store" / "runs" / "abandoned"
+    leftover.mkdir(parents=True)
+    (leftover / "plan.json").touch()
+
+    run = run_dag(project)
+
+    assert (run.state, run.tasks["validate"], run.tries["validate"]) == ("failed", "failed", 1)
+    assert run.tasks["prune"] == "success" and not leftover.exists()
+    assert project.live is None and run.events == []
+    log = "".join(capfd.readouterr())
+    assert "bestsellers: recall 0.01, against 0.30" in log
+    assert f"{project.folder}/store/reports/{built}.html" in log
+
+
+def test_one_event_for_a_release_even_if_promote_dies_after_the_log_write(
+    project, built, run_dag, monkeypatch
+):
+    from twotower.dags import tasks
+
+    def promote_and_die(run, reason, promote=tasks.promote):
+        if promote(run, reason).release:
+            raise OSError("the worker's disk went away")
+        return promote(run, reason)
+
+    monkeypatch.setattr(tasks, "promote", promote_and_die)
+    run = run_dag(project)
+    assert (run.state, run.tries["promote"], project.live) == ("success", 2, built)
+    assert run.events == [{"version": built, "was": None, "release": 1}]
+
+    again = run_dag(project)
+    assert (again.state, again.tasks["announce"], again.events) == ("success", "skipped", [])
+
+
+def test_the_promote_param_keeps_a_version_back(project, built, run_dag):
+    run = run_dag(project, promote=False)
+    assert (run.state, run.tasks["validate"], run.tasks["prune"]) == ("success",) * 3
+    assert project.live is None and run.events == []
+
+
+@pytest.mark.parametrize(
+    ("params", "task", "message"),
+    [
+        ({"promot": False}, "wait", "has no Param promot"),
+        ({"as_of": "{{ 2000 + 24 }}-02-01"}, "wait", "'{{ 2000 + 24 }}-02-01' is not an ISO date"),
+        ({"as_of": "2999-01-01"}, "plan", "is in the future"),
+    ],
+)
+def test_bad_params_fail_at_once(tmp_path, run_dag, capfd, params, task, message):
+    run = run_dag(Project.create(tmp_path), **params)
+    assert (run.state, run.tasks[task], run.tries[task]) == ("failed", "failed", 1)
+    assert message in "".join(capfd.readouterr())
+
+
+def test_input_that_never_comes_fails_at_the_deadline(tmp_path, run_dag, capfd):
+    more = "[schedule]\ndeadline_hours = 1e-9\n"
+    run = run_dag(Project.create(tmp_path, catalog="items/{date}", more=more), as_of=day(9))
+    assert (run.state, run.tasks["wait"], run.tries["wait"]) == ("failed", "failed", 1)
+    assert f"{tmp_path}/items/{day(9)}: no such file" in "".join(capfd.readouterr())
+
+
+def test_bad_input_in_a_real_job_fails_at_once(tmp_path, run_dag, capfd, monkeypatch):
+    """With no connection, no venv on PATH, and a folder whose name looks like code."""
+    monkeypatch.setenv("PATH", "/usr/bin:/bin:" + shutil.which("java").rpartition("/")[0])
+    folder = tmp_path / "{{ 1 + 1 }} $(touch ran) é.json"
+    events = make_events(users=20).rename(columns={"user_id": "visitor"})
+    more = '[spark.conf]\n"spark.hadoop.fs.s3a.access.key" = "s3cr3t-value"\n'
+    run = run_dag(Project.create(folder, events=events, more=more), as_of=day(DAYS))
+
+    assert (run.state, run.tasks["prepare"], run.tries["prepare"]) == ("failed", "failed", 1)
+    log = "".join(capfd.readouterr())
+    assert f"{folder}/events.parquet" in log and "visitor" in log
+    assert "--master local[*]" in log and "s3cr3t" not in log
+
+
+@pytest.mark.parametrize("fault", ["silent", "unsealed", "crash"])
+def test_a_job_that_seals_nothing_fails_after_its_retries(tmp_path, run_dag, submitted, fault):
+    from twotower.dags.spark_hook import ConfiguredHook
+
+    def crash(*_):
+        raise OSError("an executor was lost")
+
+    with pytest.MonkeyPatch.context() as patch:
+        if fault == "silent":
+            patch.setattr(ConfiguredHook, "submit", lambda *_: None)
+        patch.setattr("twotower.jobs.order.run_step", crash if fault == "crash" else lambda *_: 0)
+        run = run_dag(Project.create(tmp_path), as_of=day(DAYS))
+    assert (run.state, run.tasks["prepare"], run.tries["prepare"]) == ("failed", "failed", 2)
+    assert run.tasks["count"] == "upstream_failed"
+
+
+def test_an_overtaken_night_catches_up_and_exports_what_went_live(
+    project, run_dag, submitted, monkeypatch
+):
+    from twotower.dags import tasks
+
+    project.file.write_text(project.file.read_text() + "[export]\nk = 5\n")
+    reembeds = []
+
+    def validate_late(run, validate=tasks.validate):
+        if not reembeds:
+            project.write("items.parquet", make_items().query("item_id != '00000'"))
+            reembeds.append(project.cli("reembed")["version"])
+        return validate(run)
+
+    monkeypatch.setattr(tasks, "validate", validate_late)
+    run = run_dag(project, as_of=day(DAYS))
+
+    assert submitted == ["prepare", "count", "train", "embed", "index", "catch_up", "export"]
+    assert run.state == "success"
+    assert [(e["version"], e["was"]) for e in run.events] == [(project.live, reembeds[0])]
+    assert f"{project.store.plan(project.live).as_of:%Y-%m-%d}" == day(DAYS)
+    assert "00000" not in Retriever(project.config.store).recommend(history=[], k=999).item_ids
+    exported = pd.read_parquet(project.folder / "exports" / project.live)
+    assert set(exported.version) == {project.live}
+
+
+def test_a_reembed_runs_a_step_that_its_plan_needs_and_its_dag_lacks(
+    project, run_dag, submitted, monkeypatch
+):
+    steps = ["encode", "count", "index"]  # as if today's config differed from the frozen settings
+    monkeypatch.setattr("twotower.dags.wiring.building_steps", lambda *_: steps)
+    parent = project.live
+    project.write("items.parquet", make_items(248))
+
+    run = run_dag(project, "reembed")
+
+    assert (run.state, submitted) == ("success", ["prepare", "embed", "index"])
+    assert project.store.plan(project.live).parent == parent
+    assert run.events == [{"version": project.live, "was": parent, "release": 2}]
