@@ -1,0 +1,36 @@
+"""Replay nights of a real log through the gate, in one Spark session, and count the outcomes.
+
+The project's store should be empty, or hold only older nights.
+"""
+
+import argparse
+from collections import Counter
+from datetime import timedelta
+
+from twotower.config import load_config
+from twotower.pipeline import deploy
+from twotower.steps.plan import parse_as_of, plan_night
+from twotower.steps.run import Run
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.replay", description=__doc__)
+    parser.add_argument("config")
+    parser.add_argument("first", type=parse_as_of, help="the first night's as-of")
+    parser.add_argument("--nights", type=int, default=31)
+    args = parser.parse_args()
+    config, outcomes = load_config(args.config), Counter[str]()
+    for night in range(args.nights):
+        run = Run(config, plan_night(config, args.first + timedelta(days=night)))
+        outcome = deploy(run, go_live=True, reason="a replay")
+        outcomes[outcome.outcome] += 1
+        verdict = run.store.verdict(outcome.version)
+        quality = verdict and verdict.quality
+        recall = f"{quality.recall:.3f}, bestsellers {quality.bestsellers:.3f}" if quality else ""
+        start = "warm" if run.plan.parent else "fresh"
+        print(f"{run.plan.as_of:%a %F}", start, outcome.outcome, recall, outcome.reason, flush=True)
+    print(dict(outcomes))
+
+
+if __name__ == "__main__":
+    main()

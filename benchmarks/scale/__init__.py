@@ -1,0 +1,1 @@
+"""Speed and memory at a given catalogue size, beside the peers."""

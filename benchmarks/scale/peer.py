@@ -1,0 +1,59 @@
+"""The index beside autofaiss's, on the same vectors and users."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import venv
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.scale.pipeline import live
+from benchmarks.scale.reader import K, some_users, timed
+from twotower.index.search import Effort, Query, search
+from twotower.index.tune import Sample
+from twotower.serving.version import Version
+
+PEERS = Path(".tools/peers").absolute()  # autofaiss needs numpy 1
+PACKAGES = ["autofaiss==2.18.0", "numpy==1.26.4", "pyarrow<21", "matplotlib"]
+USERS = 300
+SCALES = (0.125, 0.25, 0.5, 0.7, 1, 1.4, 2, 4)
+PART = 1_000_000
+
+
+def run_script(name: str, *arguments: Path) -> None:
+    """Run one of this folder's scripts in the peers' environment, which is made on first use."""
+    python, installed = PEERS / "bin" / "python", PEERS / "installed"
+    if not installed.exists():
+        venv.create(PEERS, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES], check=True)
+        installed.touch()
+    script = Path(__file__).parent / "scripts" / name
+    subprocess.run([python, script, *arguments], check=True, stdout=sys.stderr)
+
+
+def autofaiss(project: Path, _: int) -> dict:
+    """Its build with default settings, and both indexes' recall against latency on one thread."""
+    folder, manifest = live(project)
+    version = Version(folder, manifest.plan)
+    sample = Sample.of(version.lists, some_users(version, USERS)[1], K)
+    with tempfile.TemporaryDirectory(dir=project) as temporary:
+        scratch = Path(temporary)
+        (scratch / "vectors").mkdir()
+        for start in range(0, len(version.vectors), PART):
+            part = version.vectors[start : start + PART].astype(np.float32)
+            np.save(scratch / "vectors" / f"{start:010}.npy", part)
+        np.savez(scratch / "users.npz", sample.users, [answer.rows for answer in sample.answers])
+        run_script("build_autofaiss.py", scratch)
+        result = json.loads((scratch / "result.json").read_text())
+    efforts = [version.record.effort.times(scale) for scale in SCALES]
+    return result | {"twotower": [_point(version, sample, effort) for effort in efforts]}
+
+
+def _point(version: Version, sample: Sample, effort: Effort) -> dict:
+    queries = [[Query(user, K)] for user in sample.users]
+    answers, point = timed(partial(search, version.lists, effort), queries)
+    pairs = zip(answers, sample.answers, strict=True)
+    return point | {"recall": np.mean([np.isin(b.rows, a.rows).mean() for [a], b in pairs])}

@@ -1,0 +1,155 @@
+"""The tables of every result so far, and the part of the performance page that shows them."""
+
+import json
+import os
+import platform
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+RESULTS = Path(".tools/bench")
+MARKS = ("<!-- measured -->\n", "<!-- end -->\n")
+Results = dict[int, dict[str, dict]]
+
+
+def results() -> Results:
+    found: Results = {}
+    for file in RESULTS.glob("*/*.json"):
+        found.setdefault(int(file.parent.name), {})[file.stem] = json.loads(file.read_text())
+    return dict(sorted(found.items()))
+
+
+def tables() -> str:
+    found = results()
+    parts = [
+        f"Hardware: {_hardware()}.",
+        _table("Stage|Items|twotower|Peer|Ratio", _against_peers(found)),
+        _table("Run|Items|Time|Peak memory|By step, s", _runs(found)),
+        _table("Items|Filter|Median, ms|p99, ms|Recall|Faster than the scan", _requests(found)),
+        _table(
+            "Items|Reader opens in|Resident|Bytes a dimension|A million events", _readers(found)
+        ),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def write_page(page: Path) -> None:
+    from benchmarks.scale.peer import run_script
+
+    text = tables()
+    if sizes := [items for items, stages in results().items() if "autofaiss" in stages]:
+        run_script("plot.py", RESULTS / str(sizes[-1]) / "autofaiss.json", page.with_suffix(".png"))
+        text += f"\n\n![Recall against latency, beside autofaiss]({page.stem}.png)"
+    before, rest = page.read_text().split(MARKS[0])
+    page.write_text(f"{before}{MARKS[0]}{text}\n{MARKS[1]}{rest.split(MARKS[1])[1]}")
+
+
+def _hardware() -> str:
+    name = platform.machine()
+    with suppress(OSError, IndexError):
+        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    return f"{os.cpu_count()} cores of {name}, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+
+
+def _table(header: str, rows: Iterator[tuple]) -> str:
+    names = header.split("|")
+    lines = [f"| {' | '.join(row)} |" for row in (names, ["---"] * len(names), *rows)]
+    return "\n".join(lines) if len(lines) > 2 else ""
+
+
+def _count(items: int) -> str:
+    return f"{items / 1e6:g}M" if items >= 1e6 else f"{items / 1e3:g}k"
+
+
+def _at_target(curve: list[dict]) -> float:
+    """The latency at recall 0.95, between the measured points; infinite if it is never reached."""
+    recalls, times = (np.array([point[key] for point in curve]) for key in ("recall", "ms"))
+    return float(np.interp(0.95, recalls, times, right=np.inf))
+
+
+def _against_peers(found: Results) -> Iterator[tuple]:
+    for items, stages in found.items():
+        for name, peer, unit, figures in COMPARISONS:
+            with suppress(KeyError):  # a stage that was not run at this size
+                ours, theirs = figures(stages, items)
+                cells = (
+                    f"{round(value, 2 if value < 10 else 0):g} {unit}" for value in (ours, theirs)
+                )
+                yield (
+                    name,
+                    _count(items),
+                    next(cells),
+                    f"{peer}: {next(cells)}",
+                    f"{theirs / ours:.1f}",
+                )
+
+
+COMPARISONS: list[tuple[str, str, str, Callable[[dict, int], tuple[float, float]]]] = [
+    (
+        "Embedding, features included", "`predict_batch_udf`", "s",
+        lambda s, items: (items / s["embedding"]["twotower"], items / s["embedding"]["peer"]),
+    ),
+    (
+        "Index step, tuning included", "autofaiss", "s",
+        lambda s, _: (s["reembed"]["steps"]["index"], s["autofaiss"]["seconds"]),
+    ),
+    (
+        "Index size", "autofaiss", "bytes an item",
+        lambda s, items: (s["reembed"]["index"]["bytes"] / items, s["autofaiss"]["bytes"] / items),
+    ),
+    (
+        "Search at recall 0.95", "autofaiss", "ms",
+        lambda s, _: (_at_target(s["autofaiss"]["twotower"]), _at_target(s["autofaiss"]["peer"])),
+    ),
+    (
+        "Re-embed, from start-up to live", "those two, with no checks or release", "s",
+        lambda s, items: (
+            s["reembed"]["seconds"], items / s["embedding"]["peer"] + s["autofaiss"]["seconds"]
+        ),
+    ),
+    (
+        "`recommend`, history to ids", "float32 scan", "ms",
+        lambda s, _: (s["reader"]["filters"]["none"]["ms"], s["reader"]["scan"]["ms"]),
+    ),
+]  # fmt: skip
+
+
+def _runs(found: Results) -> Iterator[tuple]:
+    for stage, name in (("night", "Night"), ("reembed", "Re-embed")):
+        for items, run in ((items, s[stage]) for items, s in found.items() if stage in s):
+            steps = sorted(run["steps"].items(), key=lambda step: -step[1])
+            steps.append(
+                ("start-up, publish, gate and release", run["seconds"] - sum(run["steps"].values()))
+            )
+            shares = ", ".join(f"{step} {seconds:.0f}" for step, seconds in steps)
+            yield (
+                name,
+                _count(items),
+                f"{run['seconds']:.0f} s",
+                f"{run['peak_bytes'] / 1e9:.1f} GB",
+                shares,
+            )
+
+
+def _requests(found: Results) -> Iterator[tuple]:
+    for items, reader in ((items, s["reader"]) for items, s in found.items() if "reader" in s):
+        for name, run in reader["filters"].items():
+            short = f", {run['short']} answers short" if run["short"] else ""
+            times = f"{run['ms']:.2f}", f"{run['p99']:.1f}"
+            gain = reader["scan"]["ms"] / run["ms"]
+            yield _count(items), name, *times, f"{run['recall']:.3f}{short}", f"{gain:.1f}"
+
+
+def _readers(found: Results) -> Iterator[tuple]:
+    for items, reader in ((items, s["reader"]) for items, s in found.items() if "reader" in s):
+        yield (
+            _count(items),
+            f"{reader['open_seconds']:.1f} s",
+            f"{reader['bytes'] / 1e9:.2f} GB",
+            f"{reader['bytes'] / items / reader['dim']:.2f} an item, at {reader['dim']}",
+            f"{reader['million_events']['ms']:.0f} ms a request",
+        )
