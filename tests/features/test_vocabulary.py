@@ -44,11 +44,12 @@ def test_words_of_unspaced_scripts_are_found_inside_titles(title, word):
 
 
 def test_weights_are_tf_idf_at_unit_length():
-    batch = pa.record_batch({"text:a": ["green tea", "tea", None]})
+    batch = pa.record_batch({"text:a": ["green tea", "tea", "green tea pot", None]})
     bags = Vocabulary.fit(batch).bags(batch).toarray()
-    tea, green = 1 + math.log(4 / 3), 1 + math.log(4 / 2)
+    tea, green = 1 + math.log(5 / 4), 1 + math.log(5 / 3)
     assert bags[0] @ bags[1] == pytest.approx(tea / math.hypot(tea, green))
-    assert not bags[2].any()
+    assert bags[0] @ bags[2] == pytest.approx(1)  # no other title has "pot"
+    assert not bags[3].any()
 
 
 @given(st.lists(ROWS, min_size=1, max_size=6))

@@ -31,7 +31,7 @@ def test_p_matches_how_often_an_item_is_drawn(draws):
     items, batches = draws
     p = np.exp(items["log_p"].astype(float))
     drawn = np.bincount(np.concatenate(batches), minlength=len(p)) / BATCHES
-    assert p.min() < 0.15 and p.max() > 0.99
+    assert p.min() < 0.05 and p.max() > 0.99
     assert np.all(np.abs(drawn - p) < 5 * np.sqrt(p * (1 - p) / BATCHES) + 0.005)
 
 

@@ -4,20 +4,23 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.model.planted import DAY, MINUTE, log, plain_items, taste_log, titled_items, trained
+from tests.model.planted import DAY, MINUTE, ids, log, plain_items, taste_log, titled_items, trained
 
 NEW = np.arange(100, 120)  # no event of taste_log touches these
 
 
 def test_bestsellers_come_back_with_the_correction_and_fewer_without(tmp_path):
-    random, shares = np.random.default_rng(0), 1 / np.arange(1, 3001)
-    what = random.choice(3000, 12_000, p=shares / shares.sum())
-    events = log(np.arange(12_000) // 4, what, random.integers(DAY, size=12_000))
+    """Each of 20 bestsellers gets 3% of anyone's purchases, and each item of their niche 1%."""
+    random, who = np.random.default_rng(0), np.arange(12_000) // 6
+    niche = 20 + who % 10 + 10 * random.integers(40, size=12_000)
+    what = np.where(random.random(12_000) < 0.6, random.integers(20, size=12_000), niche)
+    events = log(who, what, random.integers(DAY, size=12_000))
+    items = plain_items(5000).assign(**{"categorical:niche": ids(np.arange(5000) % 10)})
     found = {}
     for logq in ("counts", "streaming", "none"):
-        model = trained(tmp_path / logq, events, plain_items(3000), logq=logq, epochs=2)
-        found[logq] = np.mean([model.top(20, [item]) < 30 for item in range(100, 140)])
-    assert min(found["counts"], found["streaming"]) > 0.8
+        model = trained(tmp_path / logq, events, items, logq=logq)
+        found[logq] = np.mean([model.top(20, [n, n + 10, n + 20]) < 20 for n in range(100, 140)])
+    assert min(found["counts"], found["streaming"]) > 0.9
     assert found["none"] < found["counts"] - 0.15
 
 
@@ -95,5 +98,5 @@ def test_repeats_are_learned_where_seen_items_stay_in(tmp_path):
     who = np.repeat(np.arange(300), 10)
     staples = random.integers(120, size=(300, 2))[who, random.integers(2, size=3000)]
     events = log(who, staples, random.integers(30 * DAY, size=3000))
-    model = trained(tmp_path, events, titled_items(), exclude_seen=False)
+    model = trained(tmp_path, events, titled_items(), exclude_seen=False, epochs=8)
     assert set(np.argsort(-model.vectors @ model.user([17, 42, 17, 42]))[:2]) == {17, 42}

@@ -26,7 +26,10 @@ class Vocabulary:
 
     @classmethod
     def fit(cls, sample: pa.RecordBatch, parent: "Vocabulary | None" = None) -> "Vocabulary":
-        """Keep the commonest tokens. A warm start keeps its parent's knots, and so their meaning."""
+        """Keep the commonest tokens. One that a single row has would only be a noisy second id.
+
+        A warm start keeps its parent's knots, and so their meaning.
+        """
         numeric = [name for name in sample.schema.names if name.startswith("numeric:")]
         inherited = parent.knots if parent else {}
         knots = {name: inherited.get(name) or _quantiles(sample[name]) for name in numeric}
@@ -35,6 +38,7 @@ class Vocabulary:
         bags = csr_array((found.amounts, (found.owners, columns)), (len(sample), len(keys)))
         holders = np.bincount(bags.indices, minlength=len(keys))
         kept = np.sort(np.argsort(-holders, kind="stable")[:MAX_TOKENS])
+        kept = kept[holders[kept] > 1]
         idf = 1 + np.log((1 + len(sample)) / (1 + holders[kept]))
         return cls(keys[kept], idf.astype(np.float32), knots)
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 BATCH_EVENTS = 1024
-UNIFORM = 512
+UNIFORM = 128
 REPLAY = 0.1
 NEVER = np.iinfo(np.int32).max
 

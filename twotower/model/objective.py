@@ -10,17 +10,17 @@ from twotower.features.hardware import fast_precision
 from twotower.model.dataset import Dataset
 from twotower.model.frequency import StreamingFrequency
 from twotower.model.job import Job
+from twotower.model.layout import Layout
 from twotower.model.loss import corrections, softmax_loss
+from twotower.model.questions import ask
 from twotower.model.spool import take_bags
 from twotower.model.towers import Towers
-from twotower.model.user_tower import Layout, lay_out
 
 ID_DROPOUT = 0.5
-TOKEN_DROPOUT = 0.1
+TOKEN_DROPOUT = 0.25
 CONTEXT_DROPOUT = 0.2
-UNTIMED_SHARE = 0.1
-AS_OF_SHARE = 0.3
-OLD_WEIGHT = 0.5
+RECENCY = 1.5  # the log of how much more the newest event weighs than the oldest
+OLD_WEIGHT = 0.5  # of an event that the parent has trained on
 PAD = 128
 
 
@@ -36,16 +36,18 @@ class Objective:
         """The loss of the slices that begin at these places in the stream."""
         places = self.places(starts)
         rows, numbers = self.candidates(places, random)
-        layout, periods = self._lay_out(places, random)
+        predicted = places[:, 1:].ravel()
+        periods = self.data.popularity.period(self.data.events["times"][predicted])
+        layout = self._lay_out(places, random)
         items = self._item_vectors(rows, random)
         history = functional.embedding(self._tensor(numbers[:, :-1]), items)
-        context = self._context(places[:, 1:].ravel(), random)
+        context = self._context(predicted, random)
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == torch.bfloat16):
             users = self.towers.user(history, layout, context).flatten(0, 1)
 
         # Each query meets the popularity of its own period, within the same matrix product.
         popularity = self._tensor(self.data.popularity.of(rows))
-        when = functional.one_hot(self._tensor(periods.ravel()), popularity.shape[1])
+        when = functional.one_hot(self._tensor(periods), popularity.shape[1])
         users = torch.cat([users[:, :-1], users[:, -1:] * when], 1)
         items = torch.cat([items, popularity], 1)
 
@@ -55,7 +57,7 @@ class Objective:
         items = functional.pad(items, (0, 0, 0, padding))
         targets = self._tensor(numbers[:, 1:].ravel())
         added = corrections(log_p.to(self.precision), targets, *self._own(places, numbers))
-        return softmax_loss(users, items, added, targets, self._weights(places[:, 1:].ravel()))
+        return softmax_loss(users, items, added, targets, self._weights(predicted, periods))
 
     def places(self, starts: np.ndarray) -> np.ndarray:
         """[slices, span]: the events of these slices. The stream's end wraps around."""
@@ -78,19 +80,11 @@ class Objective:
             return self.estimator.observe(self.data.items["keys"][rows])
         return self.data.items["log_p"][rows] * (self.job.settings.logq == "counts")
 
-    def _lay_out(
-        self, places: np.ndarray, random: np.random.Generator
-    ) -> tuple[Layout, np.ndarray]:
+    def _lay_out(self, places: np.ndarray, random: np.random.Generator) -> Layout:
         users, times = self.data.events["users"][places], self.data.events["times"][places]
         users = users + (places < places[:, :1]) * np.int64(1 << 32)  # wrapped: another user
-        known = users[:, 1:] == users[:, :-1]
-        # A request may name no time. It is then asked at the as-of, whenever it really is.
-        vague = known & (random.random(known.shape) < AS_OF_SHARE)
-        at = np.where(vague, self.job.as_of, times[:, 1:])
-        periods = np.where(vague, self.data.popularity.now, self.data.popularity.period(at))
-        timed = random.random(len(places)) >= UNTIMED_SHARE
-        layout = lay_out(users[:, :-1], times[:, :-1], timed, at, known)
-        return Layout(*(part.to(self.device) for part in layout)), periods
+        layout = ask(users, times, self.job.as_of, random)
+        return Layout(*(part.to(self.device) for part in layout))
 
     def _item_vectors(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
         """Ids are often dropped, so that the rest learns to stand alone, as for new items."""
@@ -115,12 +109,15 @@ class Objective:
         own = np.stack([slices * self.job.shape.history + queries, numbers[slices, events]])
         return self._tensor(own), self._tensor(own[:, (events <= queries) & self.job.exclude_seen])
 
-    def _weights(self, places: np.ndarray) -> Tensor:
+    def _weights(self, places: np.ndarray, periods: np.ndarray) -> Tensor:
+        """Recent events count for more. They are drawn no more often, so p_j is untouched."""
         events = self.data.events
         weights = np.where(events["new"][places], 1, OLD_WEIGHT)
+        age = 1 - periods / self.data.popularity.now
+        weights = weights * np.exp(-RECENCY * age) * RECENCY / -np.expm1(-RECENCY)
         if self.job.exclude_seen:
             weights = weights * ~events["repeats"][places]
-        return self._tensor((weights / 1024).astype(np.float32))
+        return self._tensor((weights / len(places)).astype(np.float32))
 
 
 def _drop(bags: csr_array, chance: np.ndarray | float, random: np.random.Generator) -> csr_array:

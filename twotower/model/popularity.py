@@ -24,8 +24,6 @@ class Popularity:
     """[items, periods]"""
     forecast: np.ndarray
     """[periods, periods + 1]: turns an item's counts into its expected share of each period."""
-    half_life: float
-    """The one of HALF_LIVES that the forecast leans on most."""
 
     @classmethod
     def fit(cls, items: np.ndarray, times: np.ndarray, rows: int) -> "Popularity":
@@ -39,7 +37,7 @@ class Popularity:
         kernels = _kernels(counts.sum(0))
         mix = _best_mix(counts, kernels)
         forecast = np.tensordot(mix, kernels, 1).astype(np.float32)
-        return cls(starts, counts, forecast, float(HALF_LIVES[mix.argmax()]))
+        return cls(starts, counts, forecast)
 
     def period(self, times: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, times, "right")

@@ -31,12 +31,14 @@ class Progress(nn.Module):
         self.average = copy.deepcopy(towers).eval()
         self.best = copy.deepcopy(towers).eval()
         self.scores: list[float | None] = []
+        self.losses: list[float] = []
 
-    def end_round(self, judge: Callable[[Towers], float | None]) -> None:
+    def end_round(self, loss: float, judge: Callable[[Towers], float | None]) -> None:
         """Fold the weights into their running average, and keep that if it is the best so far."""
         means, weights = self.average.state_dict().values(), self.towers.state_dict().values()
         for mean, weight in zip(means, weights, strict=True):
             mean.lerp_(weight, AVERAGE if len(self.scores) > 1 else 1)
+        self.losses.append(loss)
         self.scores.append(judge(self.average))
         if not self._rounds_since_best:
             self.best.load_state_dict(self.average.state_dict())
@@ -65,7 +67,7 @@ class Progress(nn.Module):
         with TemporaryDirectory(prefix="twotower-") as scratch:
             local = Path(scratch, "checkpoint")
             tensors = self.state_dict() | self._estimates()
-            save_file(tensors, local, {"scores": json.dumps(self.scores)})
+            save_file(tensors, local, {"rounds": json.dumps([self.scores, self.losses])})
             fs.copy_files(str(local), unfinished, destination_filesystem=file.filesystem)
         file.filesystem.move(unfinished, file.path)
 
@@ -76,6 +78,6 @@ class Progress(nn.Module):
             local = Path(scratch, "checkpoint")
             fs.copy_files(file.path, str(local), source_filesystem=file.filesystem)
             with safe_open(local, "pt") as stored:
-                self.scores = json.loads(stored.metadata()["scores"])
+                self.scores, self.losses = json.loads(stored.metadata()["rounds"])
                 for name, tensor in (self.state_dict() | self._estimates()).items():
                     tensor.copy_(stored.get_tensor(name))

@@ -5,6 +5,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from twotower.features.vocabulary import find
 from twotower.model.dataset import Dataset, StopUser
 from twotower.model.job import Job
 from twotower.model.spool import take_bags
@@ -12,6 +13,7 @@ from twotower.model.towers import Towers
 
 FEWEST_USERS = 100
 RIVALS = 30_000
+AT_ONCE = 128
 
 
 @torch.no_grad()
@@ -23,32 +25,30 @@ def held_out_score(job: Job, data: Dataset, towers: Towers) -> float | None:
     """
     if len(data.stop_users) < FEWEST_USERS:
         return None
-    count = len(data.items["keys"])
-    rivals = np.arange(0, count, count // RIVALS + 1)
+    rows = len(data.items["keys"])
+    rivals = np.arange(0, rows, rows // RIVALS + 1)
     vectors, popularity = _vectors(data, towers, rivals), data.popularity.of(rivals).T
     total = 0.0
-    for first in range(0, len(data.stop_users), 128):
-        users = data.stop_users[first : first + 128]
-        queries = _queries(job, data, towers, users)
-        periods = data.popularity.period(np.array([user.at for user in users]))
-        scores = (queries[:, :-1] @ vectors.T).cpu().numpy()
-        queries = queries.cpu().numpy()
-        scores += queries[:, -1:] * popularity[periods]
+    for first in range(0, len(data.stop_users), AT_ONCE):
+        users = data.stop_users[first : first + AT_ONCE]
         wanted = np.concatenate([user.wanted for user in users])
         owners = np.repeat(np.arange(len(users)), [len(user.wanted) for user in users])
-        theirs = (queries[owners, :-1] * _vectors(data, towers, wanted).cpu().numpy()).sum(1)
-        theirs += (
-            queries[owners, -1]
-            * data.popularity.of(wanted)[np.arange(len(wanted)), periods[owners]]
-        )
+        periods = data.popularity.period(np.array([user.at for user in users]))
+        queries = _queries(job, data, towers, users)
+        tastes, weights = queries[:, :-1], queries[:, -1].cpu().numpy()
+        scores = (tastes @ vectors.T).cpu().numpy() + weights[:, None] * popularity[periods]
+        theirs = (tastes[owners] * _vectors(data, towers, wanted)).sum(1).cpu().numpy()
+        theirs += weights[owners] * data.popularity.of(wanted)[range(len(wanted)), periods[owners]]
         for number, user in enumerate(users):
-            known = np.concatenate([user.items[: len(user.items) * job.exclude_seen], user.wanted])
-            others = np.delete(
-                scores[number], known[known % (count // RIVALS + 1) == 0] // (count // RIVALS + 1)
-            )
-            beaten = (others < theirs[owners == number, None]).sum(1)
-            total += 1 - np.log1p(len(others) - beaten).mean() / np.log(len(others) + 2)
-    return float(total / len(data.stop_users))
+            no_rivals = np.append(user.wanted, user.items) if job.exclude_seen else user.wanted
+            total += _standing(theirs[owners == number], scores[number], find(rivals, no_rivals))
+    return total / len(data.stop_users)
+
+
+def _standing(wanted: np.ndarray, scores: np.ndarray, left_out: np.ndarray) -> float:
+    others = np.delete(scores, left_out[left_out >= 0])
+    beaten = (others < wanted[:, None]).sum(1)
+    return float(1 - np.log1p(len(others) - beaten).mean() / np.log(len(others) + 2))
 
 
 def _vectors(data: Dataset, towers: Towers, rows: np.ndarray) -> Tensor:

@@ -25,7 +25,7 @@ from twotower.store.records import Facts
 
 EPOCHS = 10
 WARM_EPOCHS = 2
-EXAMPLES = 1_500_000  # the default number of epochs stops at this many events, or at one epoch
+EXAMPLES = 3_000_000  # the default number of epochs stops at this many events, or at one epoch
 FEWEST_STEPS, MOST_STEPS = 16, 1000  # of a round
 CHECKPOINT_SECONDS = 60.0
 
@@ -49,6 +49,7 @@ def train(job: Job, out: Path | None) -> Facts:
             "steps": steps,
             "resumed_after_round": resumed,
             "scores": progress.scores,
+            "losses": progress.losses,
             "stop_users": len(data.stop_users),
             "dim": job.dim,
             "id_rows": len(data.features.ids),
@@ -103,10 +104,13 @@ def _run_rounds(job: Job, data: Dataset, progress: Progress) -> int:
             )
             random = np.random.default_rng([job.settings.seed, epoch, steps.start, rank, 1])
             torch.manual_seed(random.integers(2**63))
+            mean = torch.zeros((), device=objective.device)
             for step in steps:
-                progress.optimiser.step(objective(starts[step, rank], random))
+                loss = objective(starts[step, rank], random)
+                progress.optimiser.step(loss)
+                mean += loss.detach() / len(steps)
                 bar.update()
-            progress.end_round(lambda towers: _agreed(held_out_score(job, data, towers)))
+            progress.end_round(float(mean), lambda mine: _agreed(held_out_score(job, data, mine)))
             if job.checkpoint and rank == 0 and time.monotonic() - saved >= CHECKPOINT_SECONDS:
                 progress.store(job.checkpoint)
                 saved = time.monotonic()

@@ -6,61 +6,21 @@ own vectors, so likeness between items counts from the first step and for items 
 Only differences of time and of basket number enter, so events of one time have no order.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn import functional
 
+from twotower.model.layout import NO_HISTORY, STEPS, UNTIMED, Layout, lay_out
 from twotower.model.table import Table
 
 WIDTH = 64
 HEADS = 2
 DROPOUT = 0.2
 SHARPNESS = 10.0  # 1 / τ at the start; the tower learns it for each query
-POPULARITY = 5.0
-# Lower edges of the buckets: microseconds (0, then 1 s to 4 years), and baskets back.
-AGES = np.concatenate([[1], 1e6 * 3.0 ** np.arange(1, 18)]).astype(np.int64)
-STEPS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64])
-UNTIMED = len(AGES) + 1
-NO_HISTORY = UNTIMED + 1
+POPULARITY = 15.0  # the most weight that a query can give it; it starts at a third
 MASKED = -1e4
-
-
-class Layout(NamedTuple):
-    """Who may read whom in [slices, events], and how far apart they are."""
-
-    distances: Tensor
-    """[slices, events, events]: the bucket of age and of baskets back, as one number."""
-    earlier: Tensor
-    """[slices, events, events]: what an event reads: itself and its user's earlier baskets."""
-    so_far: Tensor
-    """[slices, events, events]: what the query that follows an event reads."""
-    gaps: Tensor
-    """[slices, queries]: the bucket of the wait since the last event. Queries follow the last."""
-
-
-def lay_out(
-    users: np.ndarray, times: np.ndarray, timed: np.ndarray, at: np.ndarray, known: np.ndarray
-) -> Layout:
-    """users, times [slices, events]; timed [slices]; at, known (has a history) [slices, queries]."""
-    length = users.shape[1]
-    untimed = ~timed[:, None]
-    baskets = np.cumsum((np.diff(times, prepend=times[:, :1]) != 0) | untimed, 1)
-    back = baskets[:, :, None] - baskets[:, None]
-    so_far = (users[:, :, None] == users[:, None]) & np.tri(length, dtype=bool)
-    earlier = so_far & ((back > 0) | np.eye(length, dtype=bool))
-    ages = np.searchsorted(AGES, (times[:, :, None] - times[:, None])[so_far], "right")
-    distances = np.zeros(so_far.shape, np.int64)
-    distances[so_far] = ages
-    distances[~timed] = UNTIMED
-    distances *= len(STEPS) + 1
-    distances += np.searchsorted(STEPS, np.arange(length), "right")[np.maximum(back, 0)]
-    gaps = np.searchsorted(AGES, at - times[:, -at.shape[1] :], "right")
-    gaps = np.where(known, np.where(untimed, UNTIMED, gaps), NO_HISTORY)
-    return Layout(*map(torch.from_numpy, (distances, earlier, so_far, gaps)))
 
 
 class Block(nn.Module):
@@ -107,15 +67,12 @@ class UserTower(nn.Module):
         self.by_step += torch.tensor([-1.0, -0.2] * HEADS + [-1.5])[:, None]
 
     def forward(self, vectors: Tensor, layout: Layout, context: csr_array | None) -> Tensor:
-        """vectors [slices, events, dim] to [slices, queries, dim + 1]; the last weighs popularity."""
-        count = layout.gaps.shape[1]
+        """vectors [slices, events, dim] to [slices, queries, dim + 1], ending in popularity."""
         known = (layout.gaps != NO_HISTORY)[..., None].float()
         buckets = _accumulate(self.by_age.T).T[:, :, None] + self.by_step.cumsum(1)[:, None]
-        bias = buckets.flatten(1).index_select(1, layout.distances.flatten())
-        bias = bias.unflatten(1, layout.distances.shape).transpose(0, 1)
-        among, towards = bias.split([HEADS, HEADS + 1], 1)
-        among = among + MASKED * ~layout.earlier[:, None]
-        towards = towards[:, :, -count:] + MASKED * ~layout.so_far[:, None, -count:]
+        biases = functional.pad(buckets.flatten(1), (0, 1), value=MASKED)
+        among = _look_up(biases[:HEADS], layout.among)
+        towards = _look_up(biases[HEADS:], layout.towards)
 
         x = _drop(self.read(vectors), self.training)
         events = _norm(self.events(x, _norm(x), among, 1.0)[0])
@@ -131,9 +88,8 @@ class UserTower(nn.Module):
         taste = functional.normalize(
             self.write(_drop(x, self.training)) + weights @ vectors, dim=-1
         )
-        return torch.cat(
-            [taste * (SHARPNESS * 2 * sharpness.sigmoid()), POPULARITY * (1 + popularity)], -1
-        )
+        taste = taste * (SHARPNESS * 2 * sharpness.sigmoid())
+        return torch.cat([taste, POPULARITY * (popularity - 0.7).sigmoid()], -1)
 
     def answer(
         self,
@@ -149,10 +105,16 @@ class UserTower(nn.Module):
         padded_times = np.zeros(real.shape, np.int64)
         padded_times[real] = 0 if times is None else times
         timed = np.full(len(at), times is not None)
-        layout = lay_out(real, padded_times, timed, at[:, None], real[:, -1:])
+        last = np.where(real[:, -1:], real.shape[1] - 1, -1)
+        layout = lay_out(real, padded_times, timed, at[:, None], last)
         padded = vectors.new_zeros(*real.shape, vectors.shape[1])
         padded[torch.from_numpy(real)] = vectors
         return self(padded, Layout(*(part.to(vectors.device) for part in layout)), context)[:, 0]
+
+
+def _look_up(biases: Tensor, buckets: Tensor) -> Tensor:
+    """[heads, buckets] and [slices, readers, events] to [slices, heads, readers, events]."""
+    return biases.index_select(1, buckets.flatten()).unflatten(1, buckets.shape).transpose(0, 1)
 
 
 def _accumulate(table: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Carrying last night's state over to tonight's towers, whose tokens and items are partly others."""
+"""Carrying last night's state over to tonight's towers, as tokens and items come and go."""
 
 import numpy as np
 import torch

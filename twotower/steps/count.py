@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import pyarrow as pa
-from pyspark.sql import functions as sf
+from pyspark.sql import functions as F
 
 from twotower.model.examples import REPLAY, Shape
 from twotower.model.frequency import log_chance, tally
@@ -32,10 +32,10 @@ def count(run: Run, out: Folder) -> Facts:
         .select("key", "items", "times", "new", "held")
         .mapInArrow(tally_all, "row int, count long, reach long")
         .groupBy("row")
-        .agg(sf.sum("count").alias("count"), sf.sum("reach").alias("reach"))
+        .agg(F.sum("count").alias("count"), F.sum("reach").alias("reach"))
         .cache()
     )
-    events, touched = totals.agg(sf.sum("count"), sf.count("row")).collect()[0]
+    events, touched = totals.agg(F.sum("count"), F.count("row")).collect()[0]
     events = events or 0
 
     def add_log_p(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -34,7 +34,7 @@ def encode_parts(
     out: Folder,
     cache: Folder,
 ) -> Facts:
-    """Write the catalogue's `parts` to `out` in the same order, with an `encoded:KIND` column each."""
+    """Copy the catalogue's `parts` to `out` in order, adding an `encoded:KIND` column each."""
     assert settings.catalog
     catalog, facts = read(spark, parts), {}
     result = catalog

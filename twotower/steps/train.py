@@ -71,7 +71,7 @@ def _distribute(run: Run, out: Folder) -> Facts:
 
 
 def _launch_on_loopback(settings: dict[str, Any], script: str, *_: object) -> None:
-    """Spark's launcher lets the workers meet at a port open to the network. These meet in a file."""
+    """Spark's launcher has the workers meet at a port open to the network. These use a file."""
     workers = settings["num_processes"]
     command = [
         *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={workers}"),
