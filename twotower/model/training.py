@@ -55,6 +55,7 @@ def train(job: Job, out: Path | None) -> Facts:
             "id_rows": len(data.features.ids),
             "token_rows": len(data.features.vocabulary),
             "device": pick_device().type,
+            "workers": distributed.get_world_size() if distributed.is_initialized() else 1,
         }
 
 
