@@ -18,7 +18,7 @@ demo: install
 	$(BIN)/twotower demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 # The crash, race, swap and scheduler scenarios at their documented size.
 drills: install

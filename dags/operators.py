@@ -1,7 +1,7 @@
 """What all tasks share: the config, which errors are final, and the way to a Spark job."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ def no_retry_if_final() -> Iterator[None]:
 
 class Task(BaseOperator):
     # Nothing is a template, so no path or Param is ever rendered, or read as a template's file.
-    template_fields = ()
+    template_fields: Sequence[str] = ()
 
     def __init__(self, *, config_file: ConfigFile, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -1,5 +1,7 @@
 """The tasks after the wait. Between them pass only a version's name and a release's number."""
 
+from typing import Any
+
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 from twotower.dags.operators import SparkTask, Task
@@ -86,7 +88,7 @@ class Announce(Task):
 
     def work(self, config: Config, context: Context) -> None:
         entry = _released(config, context)
-        extra = {"version": entry.live, "was": entry.was, "release": entry.number}
+        extra: dict[str, Any] = {"version": entry.live, "was": entry.was, "release": entry.number}
         context["outlet_events"][self.outlets[0]].extra = extra
 
 

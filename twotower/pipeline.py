@@ -123,12 +123,20 @@ def deploy(run: Run, go_live: bool, reason: str, watch: Watcher = nullcontext) -
     except RefusedError as refusal:
         outcome = Outcome(refusal.version, "refused", str(refusal))
     if run.config.export and run.plan.kind == "nightly" and outcome.outcome == "promoted":
-        from twotower.steps.export import export
-
-        with watch("export"):
-            export(Run(run.config, run.store.plan(outcome.version)))
+        _export(Run(run.config, run.store.plan(outcome.version)), watch)
     try:
         prune(run.config, after=run.plan.version)
     except (TwoTowerError, OSError) as error:
         log.warning("Pruning failed, and is left for the next run. %s", error)
     return outcome
+
+
+def _export(run: Run, watch: Watcher) -> None:
+    from twotower.steps.export import export
+
+    try:
+        with watch("export"):
+            export(run)
+    except TwoTowerError:
+        log.warning("%s is live. Only its export failed.", run.plan.version)
+        raise

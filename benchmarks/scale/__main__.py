@@ -20,6 +20,8 @@ from benchmarks.scale.report import RESULTS, tables, write_page
 STAGES = {
     "night": "pipeline",
     "reembed": "pipeline",
+    "estimate": "pipeline",
+    "heavy_user": "pipeline",
     "embedding": "embedding",
     "autofaiss": "peer",
     "reader": "reader",

@@ -1,5 +1,6 @@
 """A whole night and a whole re-embed, through the command line, from start-up to live."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -9,12 +10,15 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.scale.generate import AS_OF, generate, make_items
+from benchmarks.scale.generate import AS_OF, generate, make_events, make_items
 from twotower.store.records import Manifest
 from twotower.store.store import Store
 
+TWOTOWER = str(Path(sys.executable).with_name("twotower"))
+SMALL = 100_000
 NEW_ITEMS = "items/new.parquet"
 
 
@@ -32,6 +36,24 @@ def reembed(project: Path, items: int) -> dict:
     return _deploy(project, "reembed")
 
 
+def heavy_user(project: Path, _: int) -> dict:
+    """A small shop in which one user has a million events."""
+    folder = project / "heavy"
+    shutil.rmtree(folder, ignore_errors=True)
+    generate(folder, SMALL, SMALL)
+    events = make_events(np.arange(1_000_000), SMALL)
+    robot = events.set_column(0, "user_id", pa.repeat("robot", len(events)))
+    pq.write_table(robot, folder / "events" / "robot.parquet")
+    return _deploy(folder, "run", "--as-of", AS_OF)
+
+
+def estimate(project: Path, _: int) -> dict:
+    command = [TWOTOWER, "estimate", "--json"]
+    return json.loads(
+        subprocess.run(command, cwd=project, stdout=subprocess.PIPE, check=True).stdout
+    )
+
+
 def live(project: Path) -> tuple[Path, Manifest]:
     store = Store(project / "store")
     version = store.log.live()
@@ -42,7 +64,7 @@ def live(project: Path) -> tuple[Path, Manifest]:
 
 def _deploy(project: Path, *words: str) -> dict:
     """Memory is the peak of the summed resident sets, so shared pages count in each process."""
-    command = [str(Path(sys.executable).with_name("twotower")), *words]
+    command = [TWOTOWER, *words]
     started, peak, cpu = time.perf_counter(), 0, {}
     process = psutil.Popen(command, cwd=project, stdout=sys.stderr)
     while process.poll() is None:
@@ -56,6 +78,7 @@ def _deploy(project: Path, *words: str) -> dict:
         raise subprocess.CalledProcessError(process.returncode, command)
     seconds, (_, manifest) = time.perf_counter() - started, live(project)
     return {
+        "items": manifest.facts["prepare"]["items"],
         "seconds": seconds,
         "cpu_seconds": sum(cpu.values()),
         "peak_bytes": peak,

@@ -13,6 +13,7 @@ import psutil
 
 RESULTS = Path(".tools/bench")
 MARKS = ("<!-- measured -->\n", "<!-- end -->\n")
+RUNS = {"night": "Night", "reembed": "Re-embed", "heavy_user": "Night, a user of 1M events"}
 Results = dict[int, dict[str, dict]]
 
 
@@ -33,6 +34,7 @@ def tables() -> str:
         _table(
             "Items|Reader opens in|Resident|Bytes a dimension|A million events", _readers(found)
         ),
+        _table("Items|Embedding, estimated|Real|Index, estimated|Real", _estimates(found)),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -119,8 +121,8 @@ COMPARISONS: list[tuple[str, str, str, Callable[[dict, int], tuple[float, float]
 
 
 def _runs(found: Results) -> Iterator[tuple]:
-    for stage, name in (("night", "Night"), ("reembed", "Re-embed")):
-        for items, run in ((items, s[stage]) for items, s in found.items() if stage in s):
+    for stage, name in RUNS.items():
+        for run in (stages[stage] for stages in found.values() if stage in stages):
             steps = sorted(run["steps"].items(), key=lambda step: -step[1])
             steps.append(
                 ("start-up, publish, gate and release", run["seconds"] - sum(run["steps"].values()))
@@ -128,7 +130,7 @@ def _runs(found: Results) -> Iterator[tuple]:
             shares = ", ".join(f"{step} {seconds:.0f}" for step, seconds in steps)
             yield (
                 name,
-                _count(items),
+                _count(run["items"]),
                 f"{run['seconds']:.0f} s",
                 f"{run['peak_bytes'] / 1e9:.1f} GB",
                 shares,
@@ -142,6 +144,18 @@ def _requests(found: Results) -> Iterator[tuple]:
             times = f"{run['ms']:.2f}", f"{run['p99']:.1f}"
             gain = reader["scan"]["ms"] / run["ms"]
             yield _count(items), name, *times, f"{run['recall']:.3f}{short}", f"{gain:.1f}"
+
+
+def _estimates(found: Results) -> Iterator[tuple]:
+    for items, stages in found.items():
+        if (told := stages.get("estimate")) and (real := stages.get("reembed")):
+            times = told["seconds"], real["steps"]["embed"]
+            sizes = told["index_bytes"], real["index"]["bytes"]
+            yield (
+                _count(items),
+                *(f"{s:.1f} s" for s in times),
+                *(f"{n / 1e6:.0f} MB" for n in sizes),
+            )
 
 
 def _readers(found: Results) -> Iterator[tuple]:

@@ -54,6 +54,4 @@ def test_swaps_fail_no_request_mix_no_versions_and_free_the_old_ones(second_nigh
     assert set(answers) == set(names)
     early, late = max(memory[: swaps // 2]), max(memory[swaps // 2 :])
     assert late < early + 20
-    print(
-        f"\n{swaps} swaps, {answers.total():,} answers; {early:.0f} MB by half-way, {late:.0f} MB after"
-    )
+    print(f"\n{swaps} swaps, {answers.total():,} answers; {early:.0f} MB, then {late:.0f} MB")

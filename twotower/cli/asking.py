@@ -54,7 +54,7 @@ def add_scorer(parser: argparse.ArgumentParser) -> None:
 def request_from(args: argparse.Namespace) -> "Request":
     from twotower.serving.request import Request
 
-    given = vars(args) | {"max_per": dict(args.max_per or ())}
+    given: dict[str, Any] = vars(args) | {"max_per": dict(args.max_per or ())}
     names = [field.name for field in fields(Request)]
     return Request(**{name: given[name] for name in names if given.get(name) is not None})
 

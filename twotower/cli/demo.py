@@ -44,8 +44,6 @@ def add(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     import pandas as pd
 
-    from twotower import Retriever
-
     started, folder = time.monotonic(), args.folder
     today = pd.Timestamp.now("UTC").normalize().tz_localize(None)
     purchases, products = _write_project(folder, today)
@@ -66,14 +64,9 @@ def main(args: argparse.Namespace) -> None:
     new = new.assign(product_id=NEW_ID, name=new.name + ", new recipe")
     pd.concat([products, new]).to_parquet(folder / "products.parquet", index=False)
     print(f'\nA new product arrives: "{new.name.iloc[0]}"')
-    retriever = Retriever(folder / "store")
     for command in ("reembed", "rollback"):
         _command(folder, command)
-        retriever.refresh()
-        ranking = retriever.recommend(user_id=str(household), k=len(products) + 1, exact=True)
-        ids = ranking.item_ids
-        place = f"number {ids.index(str(NEW_ID)) + 1:,}" if str(NEW_ID) in ids else "not one"
-        print(f"For household {household}, the new product is {place} of {len(ids):,}.")
+        _command(folder, "recommend", "--similar-to", str(NEW_ID), "-k", "4")
     _command(folder, "resume")
     seconds = time.monotonic() - started
     print(f"\nDone in {seconds:.0f} s. Copy {folder / 'twotower.toml'} to start your own project.")

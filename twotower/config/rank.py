@@ -6,5 +6,5 @@ from twotower.config.section import Section
 
 
 class Rank(Section):
-    candidates: int = Field(500, ge=10, le=2000)
+    candidates: int = Field(default=500, ge=10, le=2000)
     """How many retrieved items the ranker puts in a new order."""

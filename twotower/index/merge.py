@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import faiss
 import numpy as np
@@ -38,7 +39,7 @@ def merge(
 
     centroids = faiss.IndexFlatIP(width)
     centroids.add(quantizer.centroids)
-    index = faiss.IndexIVFScalarQuantizer(
+    index: Any = faiss.IndexIVFScalarQuantizer(
         centroids, width, count, codec.qtype, faiss.METRIC_INNER_PRODUCT, True
     )
     index.sq, index.is_trained, index.ntotal = codec, True, int(sizes.sum())

@@ -112,7 +112,7 @@ def _probe(lists: Lists, effort: Effort, query: Query) -> np.ndarray:
         visit = order[done:end]
         new = lists.best(query.vector, visit, means[visit], fetch, within)
         allowed = outside(new.rows, query.excluded)
-        narrowed |= len(allowed) - np.count_nonzero(allowed) > keep / 8
+        narrowed |= bool(len(allowed) - np.count_nonzero(allowed) > keep / 8)
         found = _merge(found, new._replace(ranks=new.ranks + done), allowed, keep)
         half = reached.searchsorted(reached[:end][-1] / 2, "right")
         late = (1 - effort.target) * (LATE_NARROWED if narrowed else LATE_PLAIN)

@@ -40,7 +40,7 @@ class Sample:
             seconds.append(time.perf_counter() - started)
             recalls.append(recall(found, answer, k))
         scanned = min(round(effort.at(k)), lists.items)
-        return Point(scanned=scanned, recall=np.mean(recalls), ms=1000 * np.median(seconds))
+        return Point(scanned=scanned, recall=float(np.mean(recalls)), ms=1000 * np.median(seconds))
 
 
 def recall(found: Hits, exact: Hits, k: int) -> float:

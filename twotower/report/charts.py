@@ -1,6 +1,7 @@
 """Line charts, as the coordinates that the page draws in SVG."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ LEFT, RIGHT, TOP, BOTTOM = 48, 348, 10, 160
 
 class Line(NamedTuple):
     name: str
-    points: list[tuple[float, float]]
+    points: Sequence[tuple[float, float]]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from twotower.serving.labels import Labels
 from twotower.serving.scorer import by_scores
 
 RANKER = "ranker/ranker.json"
+TRUST = 0.5  # the trees only correct this share of the retrieval score
 
 
 class Ranker:
@@ -36,7 +37,7 @@ class Ranker:
         head = Hits(hits.rows[:candidates], hits.scores[:candidates])
         table = self._crosses.table(history, user, head)
         values = np.stack([table[name] for name in self._features], axis=1, dtype=np.float32)
-        scores = np.asarray(self._booster.predict(values, num_threads=1))
+        scores = TRUST * table["score"] + np.asarray(self._booster.predict(values, num_threads=1))
         tail = hits.scores[candidates:] - head.scores[-1] + scores.min()
         return by_scores(hits, np.concatenate([scores, tail]))
 

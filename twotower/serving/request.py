@@ -182,7 +182,7 @@ def _cell(name: str, role: str, value: Any) -> Any:
     if value is None:
         return None
     if role == "numeric":
-        if not isinstance(value, Real) or abs(value) > 1e300:
+        if not isinstance(value, Real) or abs(value) > 1e300:  # type: ignore[operator]
             refuse(name, value, "a number")
         return float(value)
     many = role == "categorical" and isinstance(value, list | tuple)

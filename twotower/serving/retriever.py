@@ -32,8 +32,8 @@ os.register_at_fork(after_in_child=_one_thread)
 class Retriever:
     """Recommendations from a store's live version, or from a pinned one.
 
-    One Retriever serves any number of threads, and on disk survives a fork. A background thread looks
-    for a release every `poll_seconds`, opens and verifies it, then swaps one reference: no
+    One Retriever serves any number of threads, and on disk survives a fork. A background thread
+    looks for a release every `poll_seconds`, opens and verifies it, then swaps one reference: no
     request waits for it or sees two versions. If that fails, the old version stays.
     """
 

@@ -68,7 +68,7 @@ def estimate(config: Config) -> Facts:
 
 
 def _sample(catalog: DataFrame, items: int, size: int, folder: Folder) -> Folder:
-    some = catalog.sample(min(1.0, size / items), seed=0)
+    some = catalog.sample(fraction=min(1.0, size / items), seed=0)
     write_catalog(with_departed(some, None, None), folder)
     return folder
 

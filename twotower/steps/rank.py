@@ -11,7 +11,7 @@ import numpy as np
 from twotower.index.exact import Hits
 from twotower.serving.activity import Activity
 from twotower.serving.crosses import Crosses
-from twotower.serving.ranker import Ranker
+from twotower.serving.ranker import TRUST, Ranker
 from twotower.serving.version import Version
 from twotower.steps.held_out import Example, newest_examples
 from twotower.steps.publish import version_files
@@ -21,13 +21,17 @@ from twotower.steps.validate.trial import USERS
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
 
-EXAMPLES = 10_000
+EXAMPLES = 5000
+JUDGES = 100
 BATCH = 256
-TREES = 200
+TREES = 120
+HALF_LIFE = 0.4  # of an example's weight, as a share of the examples, which come newest first
 PARAMETERS = {
-    "objective": "rank_xendcg",
-    "learning_rate": 0.05,
-    "num_leaves": 8,
+    "objective": "lambdarank",
+    "learning_rate": 0.1,
+    "num_leaves": 4,
+    "extra_trees": True,
+    "max_bin": 63,
     "min_data_in_leaf": 200,
     "lambda_l2": 10,
     "feature_fraction": 0.5,
@@ -63,12 +67,22 @@ def fit(version: Version) -> Ranker | None:
     values, labels = [], []
     for example, user, hits in _retrieve(version, "rank", EXAMPLES):
         if (taken := np.isin(hits.rows, example.targets)).any():
+            # As the log stood then: with today's figures it learns to distrust what sells now.
             table = crosses.table(example.history, user, hits, int(example.at.astype(np.int64)))
             values.append(np.stack(list(table.values()), axis=1, dtype=np.float32))
             labels.append(taken)
     if len(labels) < MIN_USERS:
         return None
-    data = lightgbm.Dataset(values, np.concatenate(labels), group=list(map(len, labels)))
+    sizes = list(map(len, labels))
+    weights = 0.5 ** (np.linspace(0, 1, len(labels)) / HALF_LIFE)
+    rows = np.concatenate(values)
+    data = lightgbm.Dataset(
+        rows,
+        np.concatenate(labels),
+        weight=(weights / weights.mean()).repeat(sizes),
+        group=sizes,
+        init_score=TRUST * rows[:, list(table).index("score")],
+    )
     # Few users are held out, and trees that may only rise with a feature need far fewer.
     parameters = PARAMETERS | {"monotone_constraints": [1] * len(table)}
     return Ranker(crosses, list(table), lightgbm.train(parameters, data, TREES).model_to_string())
@@ -95,6 +109,8 @@ def _judge(version: Version, ranker: Ranker | None) -> Facts:
     if len(pairs) < MIN_USERS:
         why = "too few held-out events to train and judge one"
         return {"shipped": False, "message": f"{why}, so the version goes out without it"}
+    # A ranker leans on what sells now, so it is for the newest users to judge it.
+    pairs = pairs[: max(JUDGES, len(pairs) // 3)]
     plain, better = np.mean(pairs, axis=0).tolist()
     message = f"NDCG@10 is {better:.3f} with it and {plain:.3f} without"
     if better <= plain:

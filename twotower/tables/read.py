@@ -180,7 +180,10 @@ def _one_row_each(noun: str, table: Table, key: Reading, others: dict[str, Readi
     readings = [Reading(key.cells, key.value, key.value.isNull(), blank), key, *others.values()]
     name = f"{noun}_id"
     columns = {name: key.value} | {role: reading.value for role, reading in others.items()}
-    rows = table.frame.select(*columns.values(), any_bad(readings)).toDF(*columns, "bad").persist()
+    rows = table.frame.select(*columns.values(), any_bad(readings)).toDF(*columns, "bad")
+    # Files are read again for just the columns that each pass needs, which beats a cache. A table
+    # might change between passes.
+    rows = rows.persist() if table.source.table else rows
     vector = next((role for role in others if role.startswith("vector:")), None)
     length = F.array_size(column(vector)) if vector else F.lit(0)
     totals = F.count("*"), F.count_distinct(name), F.count_if("bad"), F.min(length), F.max(length)

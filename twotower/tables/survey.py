@@ -28,13 +28,19 @@ def survey(table: Table, parsed: Collection[str], typed: Collection[str] = ()) -
     kind = {name: table.frame.schema[slot[name]].dataType for name in slot}
     texts = [n for n in slot if isinstance(kind[n], T.StringType | T.BinaryType)]
     numbers = [n for n in slot if isinstance(kind[n], T.NumericType)]
-    names = [n for n in texts if n in parsed or n in typed] + [n for n in numbers if n in typed]
+    names = [n for n in texts if n in parsed or n in typed]
+    names += [n for n in numbers if n in typed and n not in parsed]
     seen: dict[str, Counter[str]] = {name: Counter() for name in slot}
     if names:
         # Stacked into one column, any number of them needs the patterns in the plan only once.
         stacked = F.posexplode(F.array(*(as_text(F.col(slot[n]), kind[n]) for n in names)))
         cells = table.frame.select(stacked).where(F.col("col").isNotNull())
-        for at, spelling, count in cells.groupBy("pos", _spelling(F.col("col"))).count().collect():
+        # Filter columns have few distinct values, so each is matched once. Times have many.
+        cells = (
+            cells.groupBy("pos", "col").count() if typed else cells.withColumn("count", F.lit(1))
+        )
+        counted = cells.groupBy("pos", _spelling(F.col("col"))).sum("count")
+        for at, spelling, count in counted.collect():
             seen[names[at]][spelling] = count
     overall: Counter[str] = sum((seen[name] for name in texts), Counter())
     marks = {

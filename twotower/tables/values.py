@@ -14,6 +14,10 @@ from twotower.tables.spelling import anchored
 
 PADDING = " \t\r\n\0\u00a0\u3000\ufeff"
 POINT_ZERO = r"^(-?(?:0|[1-9]\d*))\.0+$"
+# Most values need no cleaning, and one match that says so is many times faster than the cleaning.
+_BARE = rf"^(?![\[{PADDING}])%s+(?<![{PADDING}])\z"
+CLEAN_LABEL = r"^(?!(?i:true|false)\z)" + _BARE % "[^.|]"
+CLEAN_TEXT = _BARE % "[^\u00a0]"
 STRINGS = T.ArrayType(T.StringType())
 
 
@@ -77,6 +81,12 @@ def as_text(column: Column, kind: T.DataType) -> Column:
     return text
 
 
+def _unless_clean(column: Column, kind: T.DataType, clean: str, cleaned: Column) -> Column:
+    if not isinstance(kind, T.StringType):
+        return cleaned
+    return F.when(column.rlike(clean), column).otherwise(cleaned)
+
+
 def label(column: Column, kind: T.DataType) -> Column:
     """Text in which 5, 5.0 and "5" are one, and "05" is another."""
     text = as_text(column, kind)
@@ -95,7 +105,7 @@ def ids(cells: Cells) -> Reading:
             f"{cells.source.name}: column {quote(cells.name)} holds {cells.type.simpleString()}.\n"
             "An id is one piece of text or one number."
         )
-    value = label(cells.column, cells.type)
+    value = _unless_clean(cells.column, cells.type, CLEAN_LABEL, label(cells.column, cells.type))
     if isinstance(cells.type, T.IntegralType):
         return Reading(cells, value)
     raw = cells.column.cast("string")
@@ -115,7 +125,8 @@ def category(cells: Cells) -> Reading:
 
 def _category(column: Column, kind: T.DataType) -> Column:
     lower = F.lower(as_text(column, kind))
-    return F.when(lower.isin("true", "false"), lower).otherwise(label(column, kind))
+    cleaned = F.when(lower.isin("true", "false"), lower).otherwise(label(column, kind))
+    return _unless_clean(column, kind, CLEAN_LABEL, cleaned)
 
 
 def elements(cells: Cells) -> Column:
@@ -128,8 +139,10 @@ def elements(cells: Cells) -> Column:
 
 def categories(cells: Cells) -> Reading:
     labels = F.transform(elements(cells), lambda element: _category(element, T.StringType()))
-    present = F.array_compact(labels)
-    return Reading(cells, F.nullif(present, F.array().cast(STRINGS)))
+    present = F.nullif(F.array_compact(labels), F.array().cast(STRINGS))
+    if isinstance(cells.type, T.StringType):
+        present = F.when(cells.column.rlike(CLEAN_LABEL), F.array(cells.column)).otherwise(present)
+    return Reading(cells, present)
 
 
 def prose(cells: Cells) -> Reading:
@@ -137,7 +150,8 @@ def prose(cells: Cells) -> Reading:
     text = F.nullif(F.array_join(elements(cells), " "), F.lit(""))
     if not cells.is_list:
         text = F.when(cells.text.rlike(r'(?s)^\[(".*")?\]$'), text).otherwise(cells.text)
-    return Reading(cells, F.replace(text, F.lit("\u00a0"), F.lit(" ")))
+    text = F.replace(text, F.lit("\u00a0"), F.lit(" "))
+    return Reading(cells, _unless_clean(cells.column, cells.type, CLEAN_TEXT, text))
 
 
 def numbers(cells: Cells) -> Reading:

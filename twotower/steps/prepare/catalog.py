@@ -1,7 +1,7 @@
 """The version's catalogue: today's items and those that left, each with a row number."""
 
 import numpy as np
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, BooleanType, StructField
 
@@ -38,36 +38,34 @@ def with_departed(
         for name in listed.columns
         if name in remembered.columns and not name.startswith("filter:")
     ]
-    departed = remembered.join(gone, "item_id", "left_semi").select(*features)
-    return today.unionByName(
-        departed.withColumn("listed", F.lit(False)), allowMissingColumns=True
-    ).persist()
+    departed = remembered.join(gone, "item_id", "left_semi").select(*features).persist()
+    return today.unionByName(departed.withColumn("listed", F.lit(False)), allowMissingColumns=True)
 
 
 def write_catalog(items: DataFrame, folder: Folder) -> Facts:
     """Number the items densely in key order, write them, and describe the listed ones."""
-    fields = [field for field in items.schema if ":" in field.name]
-    flags = [field for field in fields if isinstance(field.dataType, BooleanType)]
     keyed = items.withColumn("key", F.xxhash64("item_id"))
-    tests = [F.lit(True), *map(_is_filled, fields), *(column(flag.name) for flag in flags)]
-    counted = keyed.groupBy(bucket()).agg(
-        F.count("*"), *(F.count_if(F.col("listed") & test) for test in tests)
-    )
-    counts = np.array(counted.collect(), dtype=np.int64).reshape(-1, 2 + len(tests))
-    rows, listed, *passing = counts[:, 1:].sum(axis=0).tolist()
-
+    buckets, counts = np.array(keyed.groupBy(bucket()).count().collect(), int).reshape(-1, 2).T
+    rows = int(counts.sum())
     parts = part_count(items, rows, PART_ITEMS)
-    sizes = np.bincount(counts[:, 0] * parts // BUCKETS, counts[:, 1], minlength=parts)
+    sizes = np.bincount(buckets * parts // BUCKETS, counts, minlength=parts)
     first_rows = F.lit((sizes.cumsum() - sizes).astype(int).tolist())
     within_part = F.monotonically_increasing_id().bitwiseAND((1 << 33) - 1)
+
+    fields = [field for field in items.schema if ":" in field.name]
+    flags = [field for field in fields if isinstance(field.dataType, BooleanType)]
+    tests = [F.lit(True), *map(_is_filled, fields), *(column(flag.name) for flag in flags)]
+    written = Observation()
     in_key_order(keyed, "item_id", parts).select(
         (first_rows[F.spark_partition_id()] + within_part).cast("int").alias("row"),
         "key",
         "item_id",
         "listed",
         *(column(field.name) for field in fields),
+    ).observe(
+        written, *(F.count_if(F.col("listed") & test).alias(str(n)) for n, test in enumerate(tests))
     ).write.parquet(folder.spark)
-
+    listed, *passing = (written.get[str(n)] for n in range(len(tests)))
     shares = [count / max(listed, 1) for count in passing]
     return {
         "rows": rows,

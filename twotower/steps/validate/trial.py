@@ -51,7 +51,7 @@ class Trial:
     def bestsellers(self) -> list[list[str]]:
         lists = []
         for example in self.examples:
-            seen = example.history if self.exclude_seen else []
+            seen = example.history if self.exclude_seen else example.history[:0]
             top = self.by_sales[: self.k + len(seen)]
             lists.append(self.ids(top[~np.isin(top, seen)][: self.k]))
         return lists

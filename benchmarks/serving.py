@@ -1,0 +1,99 @@
+"""On any project's live version: what ranking and HTTP add, and the export beside a loop."""
+
+import argparse
+import http.client
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from twotower import Retriever
+from twotower.config import load_config
+from twotower.serving.request import Request
+from twotower.steps.export import export_lists, lists
+from twotower.steps.run import Run
+from twotower.store.folder import Folder
+
+USERS = 1000
+
+
+@contextmanager
+def server(config: str) -> Iterator[Callable[[dict], bytes]]:
+    command = [Path(sys.executable).with_name("twotower"), "serve", "--port=0", "--config", config]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        assert process.stderr
+        port = int(process.stderr.readline().split(";")[0].rpartition(":")[2])
+        connection = http.client.HTTPConnection("127.0.0.1", port)
+
+        def post(body: dict) -> bytes:
+            connection.request("POST", "/recommend", json.dumps(body).encode())
+            reply = connection.getresponse()
+            assert reply.status == 200, reply.read()
+            return reply.read()
+
+        try:
+            yield post
+        finally:
+            process.terminate()
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.serving", description=__doc__)
+    parser.add_argument("config")
+    args = parser.parse_args()
+    torch.set_num_threads(1)
+    config = load_config(args.config)
+    retriever = Retriever(config.store)
+    version = retriever.current
+    users = version.users.ids.names(np.arange(min(USERS, len(version.users))))
+    with server(args.config) as post:
+        ways = {
+            "plain": lambda user: retriever.recommend(user_id=user, rank=False),
+            "over HTTP": lambda user: post({"user_id": user, "rank": False}),
+        } | ({"ranked": lambda user: retriever.recommend(user_id=user)} if version.ranker else {})
+        for name, ask in ways.items():
+            times = [1000 * seconds(lambda: ask(user)) for user in users]  # noqa: B023
+            print(
+                f"k = 500, {name}: median {np.median(times):.2f} ms, p99 {np.quantile(times, 0.99):.1f} ms"
+            )
+
+    request, run = Request(k=100, rank=False), Run(config, version.plan)
+    loop = len(users) / seconds(
+        lambda: [retriever.recommend(user_id=u, k=100, rank=False) for u in users]
+    )
+    batch = len(users) / seconds(lambda: list(lists(version, request, range(len(users)))))
+    with tempfile.TemporaryDirectory() as scratch:
+        cold, warm = (
+            len(version.users)
+            / seconds(lambda: export_lists(run, Folder(f"{scratch}/{n}"), request))  # noqa: B023
+            for n in range(2)
+        )
+    print(f"k = 100, {len(version.users):,} users, {version.lists.items:,} items; users a second:")
+    rates = {
+        "one task": batch,
+        f"the job on {os.cpu_count()} cores": warm,
+        "with Spark's start": cold,
+    }
+    print(
+        f"  a loop {loop:,.0f}",
+        *(f"  {n} {r:,.0f} ({r / loop:.1f} times)" for n, r in rates.items()),
+        sep="\n",
+    )
+
+
+if __name__ == "__main__":
+    main()
