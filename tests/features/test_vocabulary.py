@@ -30,7 +30,7 @@ def test_a_token_is_an_unsalted_hash_of_its_word():
 
 def test_spellings_of_one_word_agree():
     assert tokens("CAFE\u0301\u00a0２") == tokens("café, 2") != tokens("cafe 2")
-    labels = categories("categorical:b", pa.array(["cafe\u0301", "café"]))
+    labels = categories("categorical:b", pa.array(["CAFE\u0301", "café"]))
     assert labels.keys[0] == labels.keys[1]
 
 

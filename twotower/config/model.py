@@ -19,7 +19,7 @@ Pretrained = Annotated[str, AfterValidator(_folder_or_name)]
 
 
 class Model(Section):
-    dim: int | None = Field(None, ge=8, le=1024)
+    dim: int | None = Field(default=None, ge=8, le=1024)
     """The width of a vector. By default 256, 128 above 50,000 items, and 64 above 500,000."""
     text_encoder: Pretrained | None = None
     """A sentence-transformers model for the text columns, by hub name or folder."""

@@ -46,7 +46,7 @@ def categories(name: str, column: pa.Array) -> Tokens:
         lengths = pc.list_value_length(column).fill_null(0).to_numpy()
         owners, column = np.repeat(owners, lengths), column.flatten()
     owners = owners[column.is_valid().to_numpy(False)]
-    keys = _hash(name, pc.utf8_normalize(column.drop_null(), "NFKC"))[0]
+    keys = _hash(name, pc.utf8_lower(pc.utf8_normalize(column.drop_null(), "NFKC")))[0]
     return Tokens(owners, keys, np.ones(len(owners), np.float32))
 
 

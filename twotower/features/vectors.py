@@ -32,7 +32,7 @@ def unit_vectors(batch: pa.RecordBatch, widths: dict[str, int]) -> np.ndarray:
         block = np.zeros((len(batch), width))
         _refuse(batch, name, (lengths > 0) & (lengths != width), f"is not {width} numbers long")
         block[lengths > 0] = batch[name].flatten().to_numpy(False).reshape(-1, width)
-        _refuse(batch, name, ~np.isfinite(block).all(1), "holds a null, NaN or infinity")
+        _refuse(batch, name, (~np.isfinite(block)).sum(1) > 0, "holds a null, NaN or infinity")
         blocks.append(block / np.maximum(np.linalg.norm(block, axis=1, keepdims=True), 1e-30))
     return np.hstack(blocks).astype(np.float32)
 

@@ -20,7 +20,7 @@ ID_DROPOUT = 0.5
 TOKEN_DROPOUT = 0.25
 CONTEXT_DROPOUT = 0.2
 RECENCY = 1.5  # the log of how much more the newest event weighs than the oldest
-OLD_WEIGHT = 0.5  # of an event that the parent has trained on
+OLD_WEIGHT = 0.15  # of an event that the parent has trained on
 PAD = 128
 
 

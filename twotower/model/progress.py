@@ -23,8 +23,9 @@ AVERAGE = 0.5
 
 
 class Progress(nn.Module):
-    def __init__(self, towers: Towers, streamed_rows: int | None) -> None:
+    def __init__(self, towers: Towers, streamed_rows: int | None, warm: bool) -> None:
         super().__init__()
+        self.unaveraged = 0 if warm else 2  # rounds too near a random start to be worth keeping
         self.towers = towers
         self.optimiser = Optimiser(towers)
         self.estimator = StreamingFrequency(streamed_rows) if streamed_rows else None
@@ -37,7 +38,7 @@ class Progress(nn.Module):
         """Fold the weights into their running average, and keep that if it is the best so far."""
         means, weights = self.average.state_dict().values(), self.towers.state_dict().values()
         for mean, weight in zip(means, weights, strict=True):
-            mean.lerp_(weight, AVERAGE if len(self.scores) > 1 else 1)
+            mean.lerp_(weight, AVERAGE if len(self.scores) >= self.unaveraged else 1)
         self.losses.append(loss)
         self.scores.append(judge(self.average))
         if not self._rounds_since_best:

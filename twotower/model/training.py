@@ -34,7 +34,8 @@ def train(job: Job, out: Path | None) -> Facts:
     """Write trained towers into `out`. Of several workers, only the first is given a folder."""
     with tempfile.TemporaryDirectory(prefix="twotower-") as scratch:
         parent = Towers.load(job.parent) if job.parent else None
-        data = dataset.load(job, Path(scratch), parent and (parent.features, parent.context))
+        known = (parent.features, parent.context) if parent else None
+        data = dataset.load(job, Path(scratch), known)
         progress = _begin(job, data, parent).to(pick_device())
         del parent
         if job.checkpoint:
@@ -67,7 +68,7 @@ def _begin(job: Job, data: Dataset, parent: Towers | None) -> Progress:
     if parent:
         inherit(towers, parent)
     streaming = job.settings.logq == "streaming"
-    progress = Progress(towers, len(data.items["keys"]) if streaming else None)
+    progress = Progress(towers, len(data.items["keys"]) if streaming else None, bool(parent))
     if parent and job.parent:
         state = load_file(job.parent / "training.safetensors")
         inherit_accumulators(progress, parent, state)

@@ -64,7 +64,7 @@ class UserTower(nn.Module):
         for parameter in (self.write.bias, self.gates.weight, self.gates.bias):
             parameter.zero_()
         # Some heads start out reading the last events, the others the whole history.
-        self.by_step += torch.tensor([-1.0, -0.2] * HEADS + [-1.5])[:, None]
+        self.by_step.add_(torch.tensor([-1.0, -0.2] * HEADS + [-1.5])[:, None])
 
     def forward(self, vectors: Tensor, layout: Layout, context: csr_array | None) -> Tensor:
         """vectors [slices, events, dim] to [slices, queries, dim + 1], ending in popularity."""

@@ -59,7 +59,7 @@ def _job(run: Run) -> Job:
 def _distribute(run: Run, out: Folder) -> Facts:
     from pyspark.ml.torch.distributor import TorchDistributor
 
-    local = run.spark.sparkContext.master.startswith("local")
+    local = str(run.spark.sparkContext.master).startswith("local")
     gpus = not local and bool(run.spark.conf.get("spark.task.resource.gpu.amount", None))
     distributor: Any = TorchDistributor(run.settings.train.workers, local, use_gpu=gpus)
     if not local:

@@ -1,0 +1,101 @@
+"""Measure recommendation quality. Each result is a line of JSON; docs/quality.md explains them."""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from benchmarks.quality import baselines as simple
+from benchmarks.quality.nights import measure, night, one_night, write_project
+from benchmarks.quality.protocols import Split, split
+from benchmarks.quality.public import load
+
+CASES = [
+    *("movietweetings:time", "online-retail:time", "amazon-beauty:time"),
+    *("amazon-beauty:cold", "amazon-toys:cold", "amazon-beauty:last", "amazon-toys:last"),
+]
+ALS = [(32, 50, 10), (128, 100, 10), (128, 100, 40)]  # factors, regularisation, alpha
+DAY = pd.Timedelta(days=1)
+
+
+def _splits(args: argparse.Namespace) -> Iterator[tuple[str, Split]]:
+    for case in args.cases:
+        name, protocol = case.split(":")
+        yield case, split(*load(args.data, name), protocol)
+
+
+def ours(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    settings = args.settings.read_text() if args.settings else ""
+    for number, (case, held) in enumerate(_splits(args)):
+        yield {"case": case} | one_night(scratch / str(number), held, settings)
+
+
+def logq(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    """The two values that are not the default."""
+    for number, (case, held) in enumerate(_splits(args)):
+        for value in ("streaming", "none"):
+            figures = one_night(scratch / f"{value}{number}", held, f'[train]\nlogq = "{value}"')
+            yield {"case": case, "logq": value} | figures
+
+
+def baselines(args: argparse.Namespace, _: Path) -> Iterator[dict]:
+    for case, held in _splits(args):
+        yield {"case": case, "model": "tf-idf"} | held.score(simple.tf_idf(held))
+        if case.endswith(":time"):
+            yield {"case": case, "model": "bestsellers"} | held.score(simple.bestsellers(held))
+            for settings in ALS:
+                rankings = simple.from_peer(held, "als", *settings)[0]
+                yield {"case": case, "model": f"als {settings}"} | held.score(rankings)
+
+
+def sasrec(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    held = split(*load(args.data, "amazon-beauty"), "last")
+    yield {"model": "twotower, 1 epoch"} | one_night(scratch, held, "[train]\nepochs = 1")
+    rankings, seconds = simple.from_peer(held, "sasrec", args.epochs)
+    yield {"model": f"sasrec, {args.epochs} epochs", "train_seconds": seconds} | held.score(
+        rankings
+    )
+
+
+def week(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    """Six warm nights after a fresh one, each beside a fresh twin and scored on the next day."""
+    events, items = load(args.data, "movietweetings")
+    items, times = items.assign(wanted=True), events.timestamp
+    warm, fresh = (write_project(scratch / name, events, items) for name in ("warm", "fresh"))
+    days = pd.date_range(end=times.max().floor("D") - DAY, periods=7)
+    night(warm, days[0])
+    for day in days[1:]:
+        held = Split.of(events[times < day], events[times.between(day, day + DAY, "left")], items)
+        for project, options in ((warm, []), (fresh, ["--fresh"])):
+            manifest = night(project, day, *options)
+            about = {"day": f"{day:%F}", "warm": manifest.facts["train"]["warm"]}
+            yield about | {"users": len(held.targets)} | measure(project, manifest, held)
+
+
+def encoder(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    from benchmarks.quality.encoder import rate, two_nights
+
+    titles = load(args.data, "amazon-beauty")[1].title.dropna().tolist()
+    yield rate(titles[:5000])
+    yield from two_nights(titles, scratch)
+
+
+def main() -> None:
+    stages = {stage.__name__: stage for stage in (ours, baselines, logq, sasrec, week, encoder)}
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.quality", description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with the public files")
+    parser.add_argument("stage", choices=stages)
+    parser.add_argument("cases", nargs="*", default=CASES, help="SET:PROTOCOL; by default all")
+    parser.add_argument("--settings", type=Path, help="more TOML tables, for the stage `ours`")
+    parser.add_argument("--epochs", type=int, default=10, help="of SASRec")
+    args = parser.parse_args()
+    with TemporaryDirectory(prefix="twotower-") as scratch:
+        for result in stages[args.stage](args, Path(scratch)):
+            print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""What a team would try before a neural model. Each gives a ranking for every target user."""
+
+import subprocess
+import sys
+import venv
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from benchmarks.quality.protocols import K, Split
+
+PEERS = Path(".tools/rectools").absolute()  # RecTools needs numpy 1
+PACKAGES = ["rectools[torch]==0.19.0", "torch==2.13.0", "pyarrow<21"]
+
+
+def bestsellers(split: Split) -> list[list[str]]:
+    """Last week's, with ties going to what sold most in all."""
+    events = split.events
+    recent = events.timestamp > events.timestamp.max() - pd.Timedelta(days=7)
+    sales = (recent + 1 / len(events)).groupby(events.item_id).sum()
+    scores = sales.reindex(split.items.item_id, fill_value=0).to_numpy()
+    return _rank(split, lambda histories: scores)
+
+
+def tf_idf(split: Split) -> list[list[str]]:
+    """The summed cosine to the items of the history, over the words of all their columns."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    columns = split.items.filter(["title", "categories", "brand"]).fillna("")
+    words = TfidfVectorizer().fit_transform(columns.astype(str).agg(" ".join, axis=1))
+    return _rank(split, lambda histories: (words @ (histories @ words).T.toarray()).T)
+
+
+def from_peer(split: Split, *arguments: object) -> tuple[list[list[str]], float]:
+    """The rankings and the training seconds of scripts/peer.py, in the peers' environment."""
+    python = PEERS / "bin" / "python"
+    if not (PEERS / "installed").exists():
+        venv.create(PEERS, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES], check=True)
+        (PEERS / "installed").touch()
+    with TemporaryDirectory() as scratch:
+        split.events.to_parquet(Path(scratch, "events.parquet"))
+        split.targets.index.to_frame().to_parquet(Path(scratch, "users.parquet"), index=False)
+        command = [python, Path(__file__).parent / "scripts" / "peer.py", *map(str, arguments)]
+        subprocess.run(command, cwd=scratch, check=True, stdout=sys.stderr)
+        found = pd.read_parquet(Path(scratch, "found.parquet"))
+    rankings = found.sort_values("rank").groupby("user_id").item_id.agg(list)
+    return rankings[split.targets.index].tolist(), round(float(found.seconds.iloc[0]), 1)
+
+
+def _rank(split: Split, score: Callable[[csr_array], np.ndarray]) -> list[list[str]]:
+    users, items = split.targets.index, pd.Index(split.items.item_id)
+    events = split.events[split.events.user_id.isin(users)]
+    places = users.get_indexer(events.user_id), items.get_indexer(events.item_id)
+    histories = csr_array((np.ones(len(events)), places), (len(users), len(items)))
+    rankings = []
+    for first in range(0, len(users), 512):
+        seen = histories[first : first + 512]
+        allowed = (seen.toarray() == 0) & split.items.wanted.to_numpy()
+        losses = np.where(allowed, -score(seen), np.inf)
+        best = np.argpartition(losses, K)[:, :K]
+        best = np.take_along_axis(best, np.take_along_axis(losses, best, 1).argsort(), 1)
+        rankings += items.to_numpy()[best].tolist()
+    return rankings

@@ -1,0 +1,51 @@
+"""Which events are hidden, and how recommendations are scored against them."""
+
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+K = 100
+
+
+@dataclass(frozen=True)
+class Split:
+    events: pd.DataFrame
+    items: pd.DataFrame
+    """Only those marked `wanted` may be recommended."""
+    targets: pd.Series
+    """For each user with a history, the hidden items that are not in it."""
+
+    @classmethod
+    def of(cls, visible: pd.DataFrame, hidden: pd.DataFrame, items: pd.DataFrame) -> "Split":
+        pairs = [pd.MultiIndex.from_frame(e[["user_id", "item_id"]]) for e in (hidden, visible)]
+        hidden = hidden[hidden.user_id.isin(visible.user_id) & ~pairs[0].isin(pairs[1])]
+        return cls(visible, items, hidden.groupby("user_id").item_id.agg(set))
+
+    def score(self, rankings: Sequence[Sequence[str]]) -> dict[str, float]:
+        """Means over users. `rankings` is in the order of `targets`."""
+        hits = np.zeros((len(self.targets), K), bool)
+        for row, ranking, wanted in zip(hits, rankings, self.targets, strict=True):
+            row[: len(ranking)] = [item in wanted for item in ranking]
+        sizes, gains = self.targets.map(len).to_numpy(), 1 / np.log2(np.arange(2, 12))
+        figures = {
+            "recall@10": hits[:, :10].sum(1) / sizes,
+            "ndcg@10": hits[:, :10] @ gains / gains.cumsum()[np.minimum(sizes, 10) - 1],
+            "recall@100": hits.sum(1) / sizes,
+        }
+        return {name: round(float(each.mean()), 4) for name, each in figures.items()}
+
+
+def split(events: pd.DataFrame, items: pd.DataFrame, protocol: str) -> Split:
+    events, items = events.sort_values("timestamp", kind="stable"), items.assign(wanted=True)
+    if protocol == "time":
+        future = events.timestamp >= events.timestamp.quantile(0.9)
+        return Split.of(events[~future], events[future], items)
+    last = events.groupby("user_id").cumcount(ascending=False) == 0
+    if protocol == "last":
+        return Split.of(events[~last], events[last], items)
+    items["wanted"] = items.item_id.map(lambda item: zlib.crc32(item.encode()) % 20 == 0)
+    new = events.item_id.isin(items.item_id[items.wanted])
+    return Split.of(events[~last & ~new], events[last & new], items)
