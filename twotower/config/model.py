@@ -30,6 +30,8 @@ class Model(Section):
 class Train(Section):
     logq: Literal["counts", "streaming", "none"] = "counts"
     """Where the chance of being a negative comes from. "none" is there to measure the harm."""
+    predict: Literal["upcoming", "next"] = "upcoming"
+    """What a user wants over the coming days, or "next": the very next event, at any date."""
     epochs: PositiveInt | None = None
     """The most passes over the events. By default it falls as the log grows."""
     seed: NonNegativeInt = 0

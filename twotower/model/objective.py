@@ -29,6 +29,7 @@ class Objective:
         self, job: Job, data: Dataset, towers: Towers, estimator: StreamingFrequency | None
     ) -> None:
         self.job, self.data, self.towers, self.estimator = job, data, towers, estimator
+        self.upcoming = job.settings.predict == "upcoming"
         self.device = towers.item.bias.device
         self.precision = fast_precision(self.device)
 
@@ -83,7 +84,7 @@ class Objective:
     def _lay_out(self, places: np.ndarray, random: np.random.Generator) -> Layout:
         users, times = self.data.events["users"][places], self.data.events["times"][places]
         users = users + (places < places[:, :1]) * np.int64(1 << 32)  # wrapped: another user
-        layout = ask(users, times, self.job.as_of, random)
+        layout = ask(users, times, self.job.as_of, self.upcoming, random)
         return Layout(*(part.to(self.device) for part in layout))
 
     def _item_vectors(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
@@ -113,8 +114,9 @@ class Objective:
         """Recent events count for more. They are drawn no more often, so p_j is untouched."""
         events = self.data.events
         weights = np.where(events["new"][places], 1, OLD_WEIGHT)
-        age = 1 - periods / self.data.popularity.now
-        weights = weights * np.exp(-RECENCY * age) * RECENCY / -np.expm1(-RECENCY)
+        if self.upcoming:
+            age = 1 - periods / self.data.popularity.now
+            weights = weights * np.exp(-RECENCY * age) * RECENCY / -np.expm1(-RECENCY)
         if self.job.exclude_seen:
             weights = weights * ~events["repeats"][places]
         return self._tensor((weights / len(places)).astype(np.float32))

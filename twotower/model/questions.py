@@ -14,7 +14,9 @@ AS_OF_SHARE = 0.2  # ask at the as-of, as a request that names no time does, whe
 UNTIMED_SHARE = 0.1  # give the history without its times
 
 
-def ask(users: np.ndarray, times: np.ndarray, as_of: int, random: np.random.Generator) -> Layout:
+def ask(
+    users: np.ndarray, times: np.ndarray, as_of: int, skips: bool, random: np.random.Generator
+) -> Layout:
     """users and times [slices, span]: a query for each event but the first."""
     known = users[:, 1:] == users[:, :-1]
     skip, basket, vague, depth = random.random((4, *known.shape))
@@ -23,7 +25,7 @@ def ask(users: np.ndarray, times: np.ndarray, as_of: int, random: np.random.Gene
     previous = np.arange(known.shape[1])
     first = np.maximum.accumulate(np.where(known, 0, previous + 1), 1)
     earlier = first + (depth * (previous + 1 - first)).astype(int)
-    last = np.where((skip < SKIP_SHARE) & ~vague, earlier, previous)
+    last = np.where((skip < SKIP_SHARE) & ~vague & skips, earlier, previous)
     before_basket = np.maximum.accumulate(np.where(np.diff(times) != 0, previous, -1), 1)
     whole = (basket < BASKET_SHARE) & (before_basket >= first)
     last = np.where(whole, np.minimum(last, before_basket), last)
