@@ -43,7 +43,9 @@ def logq(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
 
 def baselines(args: argparse.Namespace, _: Path) -> Iterator[dict]:
     for case, held in _splits(args):
-        yield {"case": case, "model": "tf-idf"} | held.score(simple.tf_idf(held))
+        for columns in (["title"], ["title", "categories", "brand"]):
+            rankings = simple.tf_idf(held, columns)
+            yield {"case": case, "model": f"tf-idf {columns}"} | held.score(rankings)
         if case.endswith(":time"):
             yield {"case": case, "model": "bestsellers"} | held.score(simple.bestsellers(held))
             for settings in ALS:

@@ -26,12 +26,12 @@ def bestsellers(split: Split) -> list[list[str]]:
     return _rank(split, lambda histories: scores)
 
 
-def tf_idf(split: Split) -> list[list[str]]:
-    """The summed cosine to the items of the history, over the words of all their columns."""
+def tf_idf(split: Split, columns: list[str]) -> list[list[str]]:
+    """The summed cosine to the items of the history, over the words of these columns."""
     from sklearn.feature_extraction.text import TfidfVectorizer
 
-    columns = split.items.filter(["title", "categories", "brand"]).fillna("")
-    words = TfidfVectorizer().fit_transform(columns.astype(str).agg(" ".join, axis=1))
+    texts = split.items.filter(columns).fillna("").astype(str).agg(" ".join, axis=1)
+    words = TfidfVectorizer().fit_transform(texts)
     return _rank(split, lambda histories: (words @ (histories @ words).T.toarray()).T)
 
 
