@@ -40,15 +40,19 @@ def write_labels(version: Path, columns: Iterable[pa.ChunkedArray]) -> None:
         cells = pc.list_flatten(column) if many else column
         rows = pc.list_parent_indices(column).to_numpy() if many else np.arange(len(column))
         values = pc.unique(cells).drop_null()
-        codes = pc.index_in(cells, values).fill_null(-1).to_numpy()
-        pairs = np.sort((rows << 32 | codes)[codes >= 0], kind="stable")
-        pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-        starts = np.append(0, np.bincount(pairs >> 32, minlength=len(column)).cumsum())
         write_table(folder / "values.arrow", pa.table({"value": values}))
-        np.save(
-            folder / "codes.npy", pairs.astype(np.uint32).astype(np.min_scalar_type(len(values)))
-        )
-        np.save(folder / "starts.npy", starts.astype(np.min_scalar_type(len(pairs))))
+        null = len(values)
+        codes = pc.index_in(cells, values).fill_null(null).to_numpy()
+        if np.diff(rows).all():  # at most one value an item, so a row's code is at its own place
+            stored = np.full(len(column), null)
+            stored[rows] = codes
+        else:
+            pairs = np.sort((rows << 32 | codes)[codes < null], kind="stable")
+            pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+            starts = np.append(0, np.bincount(pairs >> 32, minlength=len(column)).cumsum())
+            np.save(folder / "starts.npy", starts.astype(np.min_scalar_type(len(pairs))))
+            stored = pairs & 0xFFFFFFFF
+        np.save(folder / "codes.npy", stored.astype(np.min_scalar_type(null)))
 
 
 class Labels:
@@ -56,9 +60,14 @@ class Labels:
 
     def __init__(self, folder: Path) -> None:
         self._values = map_batches(folder / "values.arrow")[0]["value"]
-        self._codes, self._starts = mapped(folder / "codes.npy"), mapped(folder / "starts.npy")
+        self._codes, starts = mapped(folder / "codes.npy"), folder / "starts.npy"
+        self._starts = mapped(starts) if starts.exists() else None
 
     def of(self, rows: np.ndarray) -> Pairs:
+        if self._starts is None:
+            codes = self._codes[rows].astype(np.int64)
+            places = np.flatnonzero(codes < len(self._values))
+            return Pairs(places, codes[places])
         starts = self._starts[rows].astype(np.int64)
         lengths = self._starts[rows + 1] - starts
         codes = self._codes[spans(starts, lengths)].astype(np.int64)
@@ -69,8 +78,10 @@ class Labels:
 
     def having(self, codes: list[int]) -> np.ndarray:
         """For every row, whether it has any of these values."""
-        wanted = np.zeros(len(self._values), np.bool_)
+        wanted = np.zeros(len(self._values) + 1, np.bool_)
         wanted[codes] = True
+        if self._starts is None:
+            return wanted[self._codes]
         before = np.append(0, wanted[self._codes].cumsum(dtype=self._starts.dtype))
         return np.diff(before[self._starts]) > 0
 

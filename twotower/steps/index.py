@@ -1,5 +1,6 @@
 """Make the vectors searchable: train the lists once, encode on the executors, merge and tune."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from twotower.config import Settings
 from twotower.errors import TwoTowerError
 from twotower.index.choose import Shape, choose
 from twotower.index.lists import UNLISTED, VECTORS, Lists, mapped
@@ -15,15 +17,16 @@ from twotower.index.quantizer import Quantizer, train
 from twotower.index.record import RECORD, Record
 from twotower.index.tune import tune
 from twotower.model.towers import UserEncoder
+from twotower.serving.activity import write_activity
 from twotower.serving.columns import write_column
 from twotower.serving.filters import FILTERS
 from twotower.serving.ids import write_ids
+from twotower.serving.labels import labelled, write_labels
 from twotower.serving.times import micros
 from twotower.serving.users import History, Users, user_vectors, write_users
 from twotower.serving.version import ITEM_IDS
 from twotower.steps.embed import load_array, save_array
 from twotower.steps.run import VERSION, Run
-from twotower.steps.signals import write_signals
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
@@ -34,10 +37,11 @@ USERS = 512  # half to tune on, half to verify on
 def index(run: Run, out: Folder) -> Facts:
     settings, embedded = run.settings.index, run.facts("embed")
     catalog, parts = _parquet(run.part("catalog")), run.output("embed") / "vectors"
-    with (out / VERSION).writing() as folder:
-        write_ids(folder / ITEM_IDS, _column(catalog, "key"), _column(catalog, "item_id"))
-        write_users(folder, _parquet(run.part("sequences")))
-        write_signals(folder, catalog, _parquet(run.part("sequences")), run.settings)
+    sequences = _parquet(run.part("sequences"))
+    # The tables beside the index are written meanwhile, as most of this step uses one core.
+    with (out / VERSION).writing() as folder, ThreadPoolExecutor(2) as pool:
+        tables = pool.submit(_write_tables, folder, catalog, sequences, run.settings)
+        write_users(folder, sequences)
         unlisted = np.flatnonzero(~_column(catalog, "listed").to_numpy())
         np.save(folder / UNLISTED, unlisted)
         vectors = _join(parts, folder / VECTORS, embedded["rows"], embedded["dim"])
@@ -47,11 +51,12 @@ def index(run: Run, out: Folder) -> Facts:
         quantizer = train(shape, vectors, users[: USERS // 2])
         assigned = _build(run, shape, quantizer, parts, out / "codes", folder)
         lists = Lists(folder)
+        tables.result()  # before tuning, which times its searches
         effort, measured = tune(lists, assigned, users, settings, shape.bits)
 
         filters = [name for name in pq.read_schema(catalog[0]).names if name.startswith("filter:")]
-        for number, name in enumerate(filters):
-            write_column(folder / FILTERS / str(number), _column(catalog, name), lists.slots.rows)
+        write_filter = partial(_write_filter, folder, catalog, lists.slots.rows)
+        list(pool.map(write_filter, range(len(filters)), filters))
         record = Record(
             towers=embedded["towers"],
             index=checksum(folder / INDEX),
@@ -66,6 +71,21 @@ def index(run: Run, out: Folder) -> Facts:
         )
         (folder / RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
     return record.model_dump(exclude={"towers", "index", "effort", "filters"})
+
+
+def _write_tables(
+    folder: Path, catalog: list[Path], sequences: list[Path], settings: Settings
+) -> None:
+    write_ids(folder / ITEM_IDS, _column(catalog, "key"), _column(catalog, "item_id"))
+    write_labels(folder, (_column(catalog, name) for name in labelled(settings).values()))
+    if settings.rank:
+        write_activity(folder, sequences)
+
+
+def _write_filter(
+    folder: Path, catalog: list[Path], rows: np.ndarray, number: int, name: str
+) -> None:
+    write_column(folder / FILTERS / str(number), _column(catalog, name), rows)
 
 
 def _parquet(folder: Folder) -> list[Path]:
