@@ -67,9 +67,8 @@ def main() -> None:
         } | ({"ranked": lambda user: retriever.recommend(user_id=user)} if version.ranker else {})
         for name, ask in ways.items():
             times = [1000 * seconds(lambda: ask(user)) for user in users]  # noqa: B023
-            print(
-                f"k = 500, {name}: median {np.median(times):.2f} ms, p99 {np.quantile(times, 0.99):.1f} ms"
-            )
+            median, p99 = np.quantile(times, [0.5, 0.99])
+            print(f"k = 500, {name}: median {median:.2f} ms, p99 {p99:.1f} ms")
 
     request, run = Request(k=100, rank=False), Run(config, version.plan)
     loop = len(users) / seconds(
