@@ -64,7 +64,7 @@ def _table(header: str, rows: Iterator[tuple]) -> str:
 
 
 def _count(items: int) -> str:
-    return f"{items / 1e6:g}M" if items >= 1e6 else f"{items / 1e3:g}k"
+    return f"{items / 1e6:.3g}M" if items >= 1e6 else f"{items / 1e3:g}k"
 
 
 def _at_target(curve: list[dict]) -> float:

@@ -6,9 +6,9 @@ from twotower.config.section import Section
 
 
 class Gate(Section):
-    tolerance: float = Field(0.05, ge=0, le=1)
+    tolerance: float = Field(default=0.05, ge=0, le=1)
     """The share of the live version's recall that a candidate may lose, beyond noise."""
-    shift: float = Field(0.2, ge=0, le=1)
+    shift: float = Field(default=0.2, ge=0, le=1)
     """How far the catalogue's size, a column's filled share or the rows left out may move."""
 
 

@@ -22,7 +22,7 @@ NO_HITS = Hits(NO_ROWS, np.empty(0, np.float32))
 
 
 def scan(
-    codec: faiss.ScalarQuantizer,
+    codec: Any,
     query: np.ndarray,
     runs: Iterable[tuple[Any, int, int]],
     scores: np.ndarray,

@@ -1,7 +1,7 @@
 """A version's index and vectors, mapped from disk, and the two ways to score a list's items."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import faiss
 import numpy as np
@@ -32,7 +32,7 @@ class Lists:
     def __init__(self, folder: Path) -> None:
         self.vectors = mapped(folder / VECTORS)
         self.unlisted = mapped(folder / UNLISTED)
-        self.index: Any = faiss.read_index(str(folder / INDEX), faiss.IO_FLAG_MMAP_IFC)
+        self.index = cast(Any, faiss.read_index(str(folder / INDEX), faiss.IO_FLAG_MMAP_IFC))
         self.items: int = self.index.ntotal
         self._codec = self.index.sq
         self._centroids = self.index.quantizer.reconstruct_n(0, self.index.nlist)

@@ -119,7 +119,7 @@ def _kmeans(points: np.ndarray, count: int) -> np.ndarray:
     count = max(1, min(count, len(points)))
     means = faiss.Kmeans(points.shape[1], count, niter=10, min_points_per_centroid=1, seed=1)
     means.train(points)
-    return means.centroids
+    return np.asarray(means.centroids)
 
 
 def _nearest(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:

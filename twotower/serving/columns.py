@@ -66,6 +66,7 @@ class Column:
 
     def matching(self, spans: list[tuple[int, int]]) -> np.ndarray:
         """A bit for each slot with a value whose number is in one of the ranges."""
+        spans = _joined(spans)
         if "numbers" in self._arrays and len(spans) > COMPARED:
             wanted = np.zeros(len(self) + 1, np.bool_)
             for low, high in spans:
@@ -83,6 +84,16 @@ class Column:
         for low, high in spans:
             mask[self._arrays["slots"][starts[low] : starts[high]]] = True
         return pack(mask)
+
+
+def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+    """Neighbouring ranges as one, so that "all but a few values" takes a few passes."""
+    joined: list[tuple[int, int]] = []
+    for low, high in sorted(spans):
+        if joined and low <= joined[-1][1]:
+            low = joined.pop()[0]
+        joined.append((low, high))
+    return joined
 
 
 def _plain(scalar: pa.Scalar) -> Any:

@@ -114,7 +114,8 @@ class Result:
 
 
 def _whole(value: Any, least: int) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool) and value >= least
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return is_whole and value >= least
 
 
 def _many(value: Any) -> bool:
@@ -152,7 +153,7 @@ def checked_ids(name: str, values: Collection[str] | None) -> list[str]:
         "".join(ids).encode()
     except TypeError:
         refuse(name, next(value for value in ids if not isinstance(value, str)), "ids as text")
-    except UnicodeError as error:
+    except UnicodeEncodeError as error:
         raise InputError(f"{name}: an id is not valid Unicode ({error.reason}).") from None
     return ids
 
