@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -65,9 +66,12 @@ def main() -> None:
             "plain": lambda user: retriever.recommend(user_id=user, rank=False),
             "over HTTP": lambda user: post({"user_id": user, "rank": False}),
         } | ({"ranked": lambda user: retriever.recommend(user_id=user)} if version.ranker else {})
-        for name, ask in ways.items():
-            times = [1000 * seconds(lambda: ask(user)) for user in users]  # noqa: B023
-            median, p99 = np.quantile(times, [0.5, 0.99])
+        times: dict[str, list[float]] = {name: [] for name in ways}
+        for first in range(0, len(users), 50):  # in turns, so that all meet the same noise
+            for name, ask in ways.items():
+                times[name] += [1000 * seconds(partial(ask, user)) for user in users[first:][:50]]
+        for name, taken in times.items():
+            median, p99 = np.quantile(taken, [0.5, 0.99])
             print(f"k = 500, {name}: median {median:.2f} ms, p99 {p99:.1f} ms")
 
     request, run = Request(k=100, rank=False), Run(config, version.plan)

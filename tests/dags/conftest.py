@@ -1,5 +1,7 @@
 """Airflow inside the test's process, where `dag.test()` runs real tasks on a real database."""
 
+import atexit
+import logging
 import os
 import runpy
 import sys
@@ -32,6 +34,8 @@ def airflow_home(tmp_path_factory):
 
         initdb()
         yield home
+    # Airflow's handlers hold pytest's captured streams, which are closed before it logs at exit.
+    atexit.register(logging.disable)
 
 
 @dataclass

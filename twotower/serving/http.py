@@ -3,9 +3,10 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version as installed
+from typing import Any, TypeVar
 
 import fastapi
 from fastapi import FastAPI, HTTPException, Response
@@ -30,6 +31,8 @@ from twotower.store.records import iso, now
 
 log = logging.getLogger("twotower")
 BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)
+QUICK_BYTES, QUICK_K = 16_384, 1000
+T = TypeVar("T")
 
 
 def create_app(store: str, scorer: Scorer | None = None, poll_seconds: float = 1) -> FastAPI:
@@ -37,6 +40,8 @@ def create_app(store: str, scorer: Scorer | None = None, poll_seconds: float = 1
     app = FastAPI(
         title="twotower", version=installed("twotower"), lifespan=service.running, redoc_url=None
     )
+    # The first route answers, with none of FastAPI's work per request. The second documents it.
+    app.add_route("/recommend", service.recommend, ["POST"])
     schema = {"application/json": {"schema": Body.model_json_schema()}}
     app.post(
         "/recommend",
@@ -103,25 +108,29 @@ class Service:
         """The top k items, all from one version."""
         started, status = time.perf_counter(), 500
         try:
-            # In a thread, so that one slow request holds up neither the others nor /health.
-            reply = await asyncio.to_thread(self._answer, await _content(request))
+            content = await _content(request)
+            asked = await _run(len(content) <= QUICK_BYTES, self._request, content)
+            reply = await _run(
+                len(content) <= QUICK_BYTES and _is_quick(asked), self._answer, asked
+            )
             status = 200
             return Response(reply, media_type="application/json")
+        except InputError as error:
+            status = 422
+            raise HTTPException(status, str(error)) from None
         except HTTPException as refusal:
             status = refusal.status_code
             raise
         finally:
             self._seconds.labels(status).observe(time.perf_counter() - started)
 
-    def _answer(self, content: bytes) -> bytes:
-        try:
-            request = Request(**arguments(content), scorer=self._scorer)
-            if not self._retriever:
-                raise HTTPException(503, f"Not ready: {self._waiting}", {"Retry-After": "1"})
-            [result] = self._retriever.recommend_batch([request])
-        except InputError as error:
-            raise HTTPException(422, str(error)) from None
-        return to_json(result.as_dict())
+    def _request(self, content: bytes) -> Request:
+        return Request(**arguments(content), scorer=self._scorer)
+
+    def _answer(self, request: Request) -> bytes:
+        if not self._retriever:
+            raise HTTPException(503, f"Not ready: {self._waiting}", {"Retry-After": "1"})
+        return to_json(self._retriever.recommend_batch([request])[0].as_dict())
 
     async def health(self) -> Response:
         """The version being served, and the seconds since its as-of."""
@@ -146,6 +155,16 @@ class Service:
             self._age.set((now() - plan.as_of).total_seconds())
             self._version.info({"version": plan.version})
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
+
+
+def _is_quick(request: Request) -> bool:
+    slow = request.exact or request.scorer or request.max_per or request.diversity
+    return not slow and request.k <= QUICK_K
+
+
+async def _run(quick: bool, work: Callable[[Any], T], argument: object) -> T:
+    """Slow work goes to a thread, so that it holds up no other. For quick work that costs more."""
+    return work(argument) if quick else await asyncio.to_thread(work, argument)
 
 
 async def _content(request: fastapi.Request) -> bytes:
