@@ -49,6 +49,7 @@ def autofaiss(project: Path, _: int) -> dict:
         run_script("build_autofaiss.py", scratch)
         result = json.loads((scratch / "result.json").read_text())
     efforts = [version.record.effort.times(scale) for scale in SCALES]
+    _point(version, sample, efforts[-1])  # the peer is in memory too when it is timed
     return result | {"twotower": [_point(version, sample, effort) for effort in efforts]}
 
 

@@ -44,7 +44,7 @@ def write_page(page: Path) -> None:
 
     text = tables()
     if sizes := [items for items, stages in results().items() if "autofaiss" in stages]:
-        run_script("plot.py", RESULTS / str(sizes[-1]) / "autofaiss.json", page.with_suffix(".png"))
+        run_script("plot.py", RESULTS / str(sizes[0]) / "autofaiss.json", page.with_suffix(".png"))
         text += f"\n\n![Recall against latency, beside autofaiss]({page.stem}.png)"
     before, rest = page.read_text().split(MARKS[0])
     page.write_text(f"{before}{MARKS[0]}{text}\n{MARKS[1]}{rest.split(MARKS[1])[1]}")
@@ -78,16 +78,11 @@ def _against_peers(found: Results) -> Iterator[tuple]:
         for name, peer, unit, figures in COMPARISONS:
             with suppress(KeyError):  # a stage that was not run at this size
                 ours, theirs = figures(stages, items)
-                cells = (
-                    f"{round(value, 2 if value < 10 else 0):g} {unit}" for value in (ours, theirs)
-                )
-                yield (
-                    name,
-                    _count(items),
-                    next(cells),
-                    f"{peer}: {next(cells)}",
-                    f"{theirs / ours:.1f}",
-                )
+                mine, other = (f"{round(v, 2 if v < 10 else 0):g} {unit}" for v in (ours, theirs))
+                if theirs == np.inf:
+                    yield name, _count(items), mine, f"{peer}: not reached", ""
+                else:
+                    yield name, _count(items), mine, f"{peer}: {other}", f"{theirs / ours:.1f}"
 
 
 COMPARISONS: list[tuple[str, str, str, Callable[[dict, int], tuple[float, float]]]] = [
