@@ -48,6 +48,10 @@ def _training(facts: Facts) -> Chart | None:
 
 def _search(facts: Facts) -> Chart | None:
     points = [(point["ms"], point["recall"]) for point in facts["curve"]]
+    # Too little effort makes a search look twice, which is slower; such points are no choice.
+    points = [
+        (ms, recall) for ms, recall in points if all(m >= ms or r <= recall for m, r in points)
+    ]
     return Chart.of("median search, ms", [Line(f"recall@{facts['k']}", points)])
 
 
