@@ -24,7 +24,7 @@ SERVICES = {"api-server": [], "dag-processor": [], "scheduler": ["--skip-serve-l
 
 
 def environment(args: argparse.Namespace) -> dict[str, str]:
-    url = f"http://127.0.0.1:{args.port}"
+    url, database = f"http://127.0.0.1:{args.port}", args.home.absolute() / "airflow.db"
     # The settings of another Airflow must not lead this one to its database.
     inherited = {key: value for key, value in os.environ.items() if not key.startswith("AIRFLOW")}
     return inherited | {
@@ -37,6 +37,8 @@ def environment(args: argparse.Namespace) -> dict[str, str]:
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
         "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
+        # SQLite's default gives up on a lock after five seconds, which a busy machine can exceed.
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{database}?timeout=120",
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
         "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",  # the default asks DNS
         "AIRFLOW__CORE__PARALLELISM": "3",  # each may be a Spark driver
