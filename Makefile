@@ -8,7 +8,7 @@ install: java .venv/installed
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --progress-bar off -q -c constraints.txt -e ".[$(EXTRAS)]"
+	$(BIN)/pip install --progress-bar off -q -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@
 
 java:

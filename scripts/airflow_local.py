@@ -7,6 +7,7 @@ With further arguments, run that `airflow` command against the same installation
 import argparse
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -15,12 +16,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import psutil
 
 ROOT = Path(__file__).resolve().parent.parent
 AIRFLOW = [sys.executable, "-m", "airflow"]
-# Not `airflow standalone`: its log servers listen on every interface, and no setting stops them.
-SERVICES = {"api-server": [], "dag-processor": [], "scheduler": ["--skip-serve-logs"]}
 
 
 def environment(args: argparse.Namespace) -> dict[str, str]:
@@ -37,8 +37,9 @@ def environment(args: argparse.Namespace) -> dict[str, str]:
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
         "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
-        # SQLite's default gives up on a lock after five seconds, which a busy machine can exceed.
+        # Both wait five seconds by default, which a machine that is busy training can exceed.
         "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{database}?timeout=120",
+        "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "120",
         "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
         "AIRFLOW__CORE__HOSTNAME_CALLABLE": "socket.gethostname",  # the default asks DNS
         "AIRFLOW__CORE__PARALLELISM": "3",  # each may be a Spark driver
@@ -55,10 +56,13 @@ def serve(args: argparse.Namespace) -> None:
     try:
         if start(args, "db", "migrate").wait():
             sys.exit(f"The database could not be set up: see {args.home / 'db.log'}.")
-        services = {name: start(args, name, *options) for name, options in SERVICES.items()}
-        ready = False
+        # Not `airflow standalone`: its log servers listen on every interface, whatever is set.
+        services = {name: start(args, name) for name in ("api-server", "dag-processor")}
         while all(service.poll() is None for service in services.values()):
-            ready = ready or announce(args)
+            # A task that starts before the API answers loses a try.
+            if "scheduler" not in services and api_answers(args):
+                services["scheduler"] = start(args, "scheduler", "--skip-serve-logs")
+                announce(args)
             time.sleep(0.5)
         ended = next(name for name, service in services.items() if service.poll() is not None)
         sys.exit(f"The {ended} stopped: see {args.home / ended}.log.")
@@ -81,17 +85,19 @@ def start(args: argparse.Namespace, *words: str) -> subprocess.Popen[bytes]:
         )
 
 
-def announce(args: argparse.Namespace) -> bool:
-    with (
-        suppress(OSError, ValueError, KeyError),
-        socket.create_connection(("127.0.0.1", args.port)),
-    ):
-        file = args.home / "simple_auth_manager_passwords.json.generated"
-        password = json.loads(file.read_text())["admin"]
-        print(f"Airflow is at http://127.0.0.1:{args.port}, user admin, password {password}")
-        print(f"Its logs are in {args.home}. Ctrl-C stops it.", flush=True)
-        return True
+def api_answers(args: argparse.Namespace) -> bool:
+    """The first request builds the routes that tasks call, which takes many seconds."""
+    url = f"http://127.0.0.1:{args.port}/execution/health"
+    with suppress(httpx.TransportError):
+        return httpx.get(url, timeout=120, trust_env=False).is_success
     return False
+
+
+def announce(args: argparse.Namespace) -> None:
+    file = args.home / "simple_auth_manager_passwords.json.generated"
+    password = json.loads(file.read_text())["admin"]
+    print(f"Airflow is at http://127.0.0.1:{args.port}, user admin, password {password}")
+    print(f"Its logs are in {args.home}. Ctrl-C stops it.", flush=True)
 
 
 def stop_children() -> None:
@@ -113,6 +119,9 @@ def main() -> None:
     if not args.config.is_file():
         sys.exit(f"{args.config}: no such file. Run `make demo`, or name a config with --config.")
     args.home.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds the password
+    if not (settings := args.home / "config" / "airflow_local_settings.py").exists():
+        settings.parent.mkdir(exist_ok=True)
+        shutil.copy(ROOT / "scripts" / settings.name, settings)
     if args.command:
         os.execve(sys.executable, [*AIRFLOW, *args.command], environment(args))
     serve(args)
