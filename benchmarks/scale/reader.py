@@ -15,7 +15,7 @@ from twotower.serving.request import Request
 from twotower.serving.retriever import Retriever
 from twotower.serving.users import History, user_vectors
 from twotower.serving.version import Version
-from twotower.steps.held_out import catalog_column
+from twotower.store.parts import read_column
 
 USERS = 1000
 CHECKED = 50  # users whose answers are compared with the exact ones, for each filter
@@ -42,7 +42,7 @@ def some_users(version: Version, count: int) -> tuple[list[History], np.ndarray]
 
 def reader(project: Path, _: int) -> dict:
     folder, manifest = live(project)
-    prices = np.sort(catalog_column(folder, "filter:price").to_numpy())
+    prices = np.sort(read_column(folder / "catalog", "filter:price").to_numpy())
     before, started = psutil.Process().memory_info().rss, time.perf_counter()
     retriever = Retriever(project / "store")
     opened, version = time.perf_counter() - started, retriever.current

@@ -58,8 +58,8 @@ def test_features_by_hand_see_neither_held_out_events_nor_the_future(tmp_path):
         "times": [[1, 2, 9], [3, 8], [4]],
         "held": [1, 0, 0],
     }
-    pq.write_table(pa.table(users), tmp_path / "sequences")
-    write_activity(tmp_path, [tmp_path / "sequences"])
+    pq.write_table(pa.table(users), tmp_path / "part.parquet")
+    write_activity(tmp_path, tmp_path)
     write_labels(tmp_path, [pa.chunked_array([[["a"], ["b"], ["a", "b"], None]])])
     brands = {"brand": Labels(tmp_path / LABELS / "0")}
     crosses = Crosses(np.eye(4, 5, dtype=np.float16), Activity(tmp_path), brands)

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from twotower.features.vectors import vector_widths
 from twotower.features.vocabulary import Vocabulary, find
@@ -16,6 +15,7 @@ from twotower.model.item_tower import ItemFeatures
 from twotower.model.job import Job
 from twotower.model.popularity import Popularity
 from twotower.model.spool import Spool
+from twotower.store.parts import batches, read_column
 
 SAMPLE = 200_000
 ID_EVENTS = 2
@@ -52,7 +52,7 @@ class Dataset:
 
 
 def load(job: Job, scratch: Path, parent: tuple[ItemFeatures, Vocabulary] | None) -> Dataset:
-    keys = np.concatenate([batch["key"].to_numpy() for batch in batches(job.catalog, ["key"])])
+    keys = read_column(job.catalog, "key").to_numpy()
     contexts = _sample_context(job.sequences)
     context = Vocabulary.fit(contexts, parent[1] if parent else None)
     events, everything, stop_users = _spool_events(job, context, scratch)
@@ -74,14 +74,6 @@ def load(job: Job, scratch: Path, parent: tuple[ItemFeatures, Vocabulary] | None
     some = np.arange(8) * len(contexts) // 8
     user_probes = contexts.take(pa.array(some, mask=some >= len(contexts)))
     return Dataset(events, items, features, context, popularity, stop_users, probes, user_probes)
-
-
-def batches(
-    folder: Path, columns: list[str] | None = None, size: int = 32_768
-) -> Iterator[pa.RecordBatch]:
-    for file in sorted(folder.glob("[!_.]*.parquet")):
-        with file.open("rb") as stream:
-            yield from pq.ParquetFile(stream).iter_batches(size, columns=columns)
 
 
 def _every(step: int, batch: pa.RecordBatch) -> pa.RecordBatch:

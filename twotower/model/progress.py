@@ -2,7 +2,6 @@
 
 import copy
 import json
-import uuid
 from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -63,14 +62,12 @@ class Progress(nn.Module):
         return {f"estimator.{name}": torch.from_numpy(array) for name, array in state.items()}
 
     def store(self, file: Folder) -> None:
-        """The checkpoint appears whole or not at all."""
-        unfinished = f"{file.path}.{uuid.uuid4().hex}"
         with TemporaryDirectory(prefix="twotower-") as scratch:
             local = Path(scratch, "checkpoint")
             tensors = self.state_dict() | self._estimates()
             save_file(tensors, local, {"rounds": json.dumps([self.scores, self.losses])})
-            fs.copy_files(str(local), unfinished, destination_filesystem=file.filesystem)
-        file.filesystem.move(unfinished, file.path)
+            with local.open("rb") as source, file.whole_file() as stream:
+                stream.upload(source)
 
     def restore(self, file: Folder) -> None:
         if not file.exists():

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from twotower.index.lists import mapped
 from twotower.index.slots import spans
+from twotower.store.parts import batches
 
 ACTIVITY = "activity"
 EVENTS = 5_000_000
 LOW = 2**32 - 1
 
 
-def write_activity(version: Path, sequences: list[Path]) -> None:
+def write_activity(version: Path, sequences: Path) -> None:
     kept = [np.empty((3, 0), np.int64)]
     for events in _events(sequences):
         kept.append(events)
@@ -39,16 +39,15 @@ def write_activity(version: Path, sequences: list[Path]) -> None:
         np.save(version / ACTIVITY / f"{name}.npy", array)
 
 
-def _events(sequences: list[Path]) -> Iterator[np.ndarray]:
+def _events(sequences: Path) -> Iterator[np.ndarray]:
     """[3, events]: times, users and items. Held-out events would give the answers away."""
     first = 0
-    for part in sequences:
-        for batch in pq.ParquetFile(part).iter_batches(columns=["times", "items", "held"]):
-            times, items = (batch[name].flatten().to_numpy() for name in ("times", "items"))
-            users = batch["items"].value_parent_indices().to_numpy()
-            cuts = batch["items"].value_lengths().to_numpy().cumsum() - batch["held"].to_numpy()
-            yield np.stack([times, first + users, items])[:, np.arange(len(items)) < cuts[users]]
-            first += len(batch)
+    for batch in batches(sequences, ["times", "items", "held"]):
+        times, items = (batch[name].flatten().to_numpy() for name in ("times", "items"))
+        users = batch["items"].value_parent_indices().to_numpy()
+        cuts = batch["items"].value_lengths().to_numpy().cumsum() - batch["held"].to_numpy()
+        yield np.stack([times, first + users, items])[:, np.arange(len(items)) < cuts[users]]
+        first += len(batch)
 
 
 def _newest(events: np.ndarray) -> np.ndarray:

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.dataset as ds
-import pyarrow.parquet as pq
 
 from twotower.index.exact import NO_ROWS
 from twotower.model.towers import UserEncoder
 from twotower.serving.arrow import map_batches
 from twotower.serving.ids import Ids, write_ids
+from twotower.store.parts import batches, read_column, read_schema
 
 USER_IDS = "users.arrow"
 HISTORIES = "histories.arrow"
@@ -33,20 +32,15 @@ class History:
     """By `ROLE:NAME`."""
 
 
-def write_users(folder: Path, parts: list[Path]) -> None:
+def write_users(folder: Path, sequences: Path) -> None:
     """Copy the sequences a batch at a time, so that the log's size never matters."""
-    sequences = ds.dataset(parts, format="parquet")
-    ids = sequences.to_table(["key", "user_id"])
-    write_ids(folder / USER_IDS, ids["key"], ids["user_id"])
+    write_ids(folder / USER_IDS, read_column(sequences, "key"), read_column(sequences, "user_id"))
+    stored = read_schema(sequences)
     names = ["items", "times"]
-    names += [
-        name for name in sequences.schema.names if name.startswith(("categorical:", "numeric:"))
-    ]
-    schema = pa.schema(sequences.schema.field(name) for name in names)
-    with pa.ipc.new_file(str(folder / HISTORIES), schema) as writer:
-        for part in parts:
-            for batch in pq.ParquetFile(part).iter_batches():
-                writer.write_batch(batch.select(names))
+    names += [name for name in stored.names if name.startswith(("categorical:", "numeric:"))]
+    with pa.ipc.new_file(str(folder / HISTORIES), pa.schema(map(stored.field, names))) as writer:
+        for batch in batches(sequences, names):
+            writer.write_batch(batch.select(names))
 
 
 class Users:

@@ -4,7 +4,6 @@ Each task reads a row group and writes its vectors itself, so no row passes thro
 A task's file is named for its first row and appears whole: a retry only replaces it.
 """
 
-import uuid
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -68,11 +67,8 @@ def _embed_rows(towers: Folder, digest: str, out: Folder, task: Task) -> None:
 
 
 def save_array(folder: Folder, name: str, array: np.ndarray) -> None:
-    """Whole or not at all. `Folder.files` skips what a killed task leaves."""
-    partial_file = folder / f"_{uuid.uuid4().hex}"
-    with folder.filesystem.open_output_stream(partial_file.path) as stream:
+    with (folder / name).whole_file() as stream:
         np.save(stream, array)
-    folder.filesystem.move(partial_file.path, (folder / name).path)
 
 
 def load_array(file: Folder) -> np.ndarray:

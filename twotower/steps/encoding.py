@@ -20,6 +20,7 @@ from twotower.steps.spark import read
 from twotower.store.checksums import digest
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
+from twotower.tables.parquet import column
 
 CACHED = pa.schema({"digest": pa.string(), "vector": pa.list_(pa.float32())})
 WORK = "encoded long, tokens long, seconds double"
@@ -74,8 +75,7 @@ class Encoder:
 
     def contents(self, catalog: DataFrame) -> DataFrame:
         """The items that have something to encode: row, source (text or location), digest."""
-        names = [name for name in catalog.columns if name.startswith(f"{self.kind}:")]
-        columns = [F.col("`{}`".format(name.replace("`", "``"))) for name in names]
+        columns = [column(name) for name in catalog.columns if name.startswith(f"{self.kind}:")]
         sources = catalog.select("row", F.trim(F.concat_ws(" ", *columns)).alias("source"))
         sources = sources.where(F.col("source") != "")
         if self.kind == "text":
@@ -125,15 +125,8 @@ class Encoder:
             )
 
     def _keep(self, digests: list[str | None], vectors: list[np.ndarray | None]) -> None:
-        """A cache file appears whole: readers skip names that start with an underscore."""
-        name, filesystem = f"{uuid.uuid4().hex}.parquet", self.cache.filesystem
-        unfinished = (self.cache / f"_{name}").path
-        pq.write_table(
-            pa.table([digests, vectors], CACHED.names).cast(CACHED),
-            unfinished,
-            filesystem=filesystem,
-        )
-        filesystem.move(unfinished, (self.cache / name).path)
+        with (self.cache / f"{uuid.uuid4().hex}.parquet").whole_file() as stream:
+            pq.write_table(pa.table([digests, vectors], CACHED.names).cast(CACHED), stream)
 
 
 @lru_cache(maxsize=1)

@@ -20,11 +20,12 @@ from twotower.steps.embed import BATCH
 from twotower.steps.encode import pin_encoders
 from twotower.steps.encoding import PER_TASK, encode_parts
 from twotower.steps.plan import input_files
-from twotower.steps.prepare.catalog import column, with_departed, write_catalog
+from twotower.steps.prepare.catalog import with_departed, write_catalog
 from twotower.steps.spark import session, short_failures
 from twotower.store.folder import Folder
 from twotower.store.records import Facts, now
 from twotower.tables.files import newest_snapshot
+from twotower.tables.parquet import column
 from twotower.tables.read import read_catalog
 
 TOWER_SAMPLE = 12 * BATCH

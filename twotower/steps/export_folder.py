@@ -64,12 +64,11 @@ def _reveal(draft: Folder, target: Folder) -> None:
 
 def write_part(draft: Folder, number: int, tables: Iterator[pa.Table]) -> None:
     """Whole or not at all, so a task that Spark runs twice only replaces its own part."""
-    first, unfinished = next(tables), draft.make() / f"_{uuid.uuid4().hex}"
-    with pq.ParquetWriter(unfinished.path, first.schema, draft.filesystem) as writer:
+    first, part = next(tables), draft.make() / f"part-{number:012}.parquet"
+    with part.whole_file() as stream, pq.ParquetWriter(stream, first.schema) as writer:
         writer.write_table(first)
         for table in tables:
             writer.write_table(table)
-    draft.filesystem.move(unfinished.path, (draft / f"part-{number:012}.parquet").path)
 
 
 def check_parts(draft: Folder, expected: int) -> None:

@@ -1,6 +1,5 @@
 """A version's held-out events as requests with known answers, and what sells without them."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -9,11 +8,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from twotower.serving.ids import Ids
 from twotower.serving.request import Request
 from twotower.serving.version import Version
+from twotower.store.parts import batches, parts, read_column
 
 WEEK = 7 * 24 * 3_600_000_000
 
@@ -42,15 +41,6 @@ class Example:
         )
 
 
-def _parts(folder: Path, columns: list[str] | None = None) -> Iterator[pa.Table]:
-    for part in sorted(folder.glob("*.parquet")):
-        yield pq.ParquetFile(part).read(columns)
-
-
-def catalog_column(version: Path, name: str) -> pa.ChunkedArray:
-    return pa.concat_tables(_parts(version / "catalog", [name]))[name]
-
-
 def titles(version: Version, ids: list[str]) -> dict[str, str]:
     """The first text column, for those of the items that have it. Reads a part at a time."""
     catalog = version.plan.settings.catalog
@@ -58,7 +48,7 @@ def titles(version: Version, ids: list[str]) -> dict[str, str]:
         return {}
     rows, name = np.unique(version.items.rows(ids)), f"text:{catalog.text[0]}"
     texts, first = [], 0
-    for part in map(pq.ParquetFile, sorted((version.folder / "catalog").glob("*.parquet"))):
+    for part in parts(version.folder / "catalog"):
         start, stop = np.searchsorted(rows, [first, first + part.metadata.num_rows])
         if start < stop:
             texts += part.read([name])[name].take(rows[start:stop] - first).to_pylist()
@@ -68,11 +58,11 @@ def titles(version: Version, ids: list[str]) -> dict[str, str]:
 
 def newest_examples(version: Path, holdout: str, limit: int, exclude_seen: bool) -> list[Example]:
     """The most recent held-out timestamps that a request could get right, newest first."""
-    listed = catalog_column(version, "listed").to_numpy()
+    listed = read_column(version / "catalog", "listed").to_numpy()
     newest: list[pa.Table] = []
-    for part in _parts(version / "sequences"):
+    for part in parts(version / "sequences"):
         held, length = pc.field("held"), pc.list_value_length(pc.field("items"))
-        users = part.filter((pc.field("holdout") == holdout) & (held > 0) & (held < length))
+        users = part.read().filter((pc.field("holdout") == holdout) & (held > 0) & (held < length))
         times = users["times"].combine_chunks()
         last = times.values.to_numpy()[times.offsets.to_numpy()[1:] - 1]
         users = pa.concat_tables([*newest, users.append_column("last", pa.array(last, pa.int64()))])
@@ -111,7 +101,7 @@ def _example(user: pa.Table, listed: np.ndarray, exclude_seen: bool) -> Example:
 def popularity(version: Path, rows: int, last_time: int) -> tuple[np.ndarray, np.ndarray]:
     """Each row's events in all, and in the log's last week. Held-out events do not count."""
     total, recent = np.zeros(rows, np.int64), np.zeros(rows, np.int64)
-    for part in _parts(version / "sequences", ["items", "times", "held"]):
+    for part in batches(version / "sequences", ["items", "times", "held"], 1 << 18):
         items, times = (pc.list_flatten(part[name]).to_numpy() for name in ("items", "times"))
         lengths = pc.list_value_length(part["items"]).to_numpy()
         cuts = lengths.cumsum() - part["held"].to_numpy()

@@ -5,8 +5,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from twotower.config import Settings
 from twotower.errors import TwoTowerError
@@ -29,6 +27,7 @@ from twotower.steps.embed import load_array, save_array
 from twotower.steps.run import VERSION, Run
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
+from twotower.store.parts import read_column, read_schema
 from twotower.store.records import Facts
 
 USERS = 512  # half to tune on, half to verify on
@@ -36,13 +35,13 @@ USERS = 512  # half to tune on, half to verify on
 
 def index(run: Run, out: Folder) -> Facts:
     settings, embedded = run.settings.index, run.facts("embed")
-    catalog, parts = _parquet(run.part("catalog")), run.output("embed") / "vectors"
-    sequences = _parquet(run.part("sequences"))
+    catalog, parts = run.part("catalog").fetch(), run.output("embed") / "vectors"
+    sequences = run.part("sequences").fetch()
     # The tables beside the index are written meanwhile, as most of this step uses one core.
     with (out / VERSION).writing() as folder, ThreadPoolExecutor(2) as pool:
         tables = pool.submit(_write_tables, folder, catalog, sequences, run.settings)
         write_users(folder, sequences)
-        unlisted = np.flatnonzero(~_column(catalog, "listed").to_numpy())
+        unlisted = np.flatnonzero(~read_column(catalog, "listed").to_numpy())
         np.save(folder / UNLISTED, unlisted)
         vectors = _join(parts, folder / VECTORS, embedded["rows"], embedded["dim"])
 
@@ -54,7 +53,7 @@ def index(run: Run, out: Folder) -> Facts:
         tables.result()  # before tuning, which times its searches
         effort, measured = tune(lists, assigned, users, settings, shape.bits)
 
-        filters = [name for name in pq.read_schema(catalog[0]).names if name.startswith("filter:")]
+        filters = [name for name in read_schema(catalog).names if name.startswith("filter:")]
         write_filter = partial(_write_filter, folder, catalog, lists.slots.rows)
         list(pool.map(write_filter, range(len(filters)), filters))
         record = Record(
@@ -73,27 +72,15 @@ def index(run: Run, out: Folder) -> Facts:
     return record.model_dump(exclude={"towers", "index", "effort", "filters"})
 
 
-def _write_tables(
-    folder: Path, catalog: list[Path], sequences: list[Path], settings: Settings
-) -> None:
-    write_ids(folder / ITEM_IDS, _column(catalog, "key"), _column(catalog, "item_id"))
-    write_labels(folder, (_column(catalog, name) for name in labelled(settings).values()))
+def _write_tables(folder: Path, catalog: Path, sequences: Path, settings: Settings) -> None:
+    write_ids(folder / ITEM_IDS, read_column(catalog, "key"), read_column(catalog, "item_id"))
+    write_labels(folder, (read_column(catalog, name) for name in labelled(settings).values()))
     if settings.rank:
         write_activity(folder, sequences)
 
 
-def _write_filter(
-    folder: Path, catalog: list[Path], rows: np.ndarray, number: int, name: str
-) -> None:
-    write_column(folder / FILTERS / str(number), _column(catalog, name), rows)
-
-
-def _parquet(folder: Folder) -> list[Path]:
-    return [folder.fetch() / name for name in folder.files()]
-
-
-def _column(parts: list[Path], name: str) -> pa.ChunkedArray:
-    return pa.concat_tables(pq.ParquetFile(part).read([name]) for part in parts)[name]
+def _write_filter(folder: Path, catalog: Path, rows: np.ndarray, number: int, name: str) -> None:
+    write_column(folder / FILTERS / str(number), read_column(catalog, name), rows)
 
 
 def _join(parts: Folder, file: Path, rows: int, dim: int) -> np.ndarray:

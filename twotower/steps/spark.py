@@ -114,8 +114,7 @@ def _start(settings: Spark, input_bytes: int | None) -> None:
 
 
 def read(spark: "SparkSession", folder: Folder) -> "DataFrame":
-    """Read a folder of Parquet parts. Spark would take brackets in its path for a glob."""
-    return spark.read.parquet(re.sub(r"([\\\[\]{}*?])", r"\\\1", folder.spark))
+    return spark.read.parquet(folder.spark_pattern)
 
 
 @contextmanager

@@ -1,15 +1,17 @@
 """A folder of a run's workdir, as Spark, pyarrow and plain file code each need it."""
 
 import atexit
+import re
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from pyarrow import fs
+from pyarrow import NativeFile, fs
 
 from twotower.store.disk import sync
 
@@ -36,6 +38,11 @@ class Folder:
     def spark(self) -> str:
         """The location for Spark's writers. A bare path would mean HDFS on a Hadoop cluster."""
         return f"file://{self.url}" if self.is_local else self.url
+
+    @property
+    def spark_pattern(self) -> str:
+        """The location for Spark's readers, which would take brackets in a name for a glob."""
+        return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", self.spark)
 
     @property
     def filesystem(self) -> fs.FileSystem:
@@ -89,6 +96,14 @@ class Folder:
         """Copy the contents of a local folder here."""
         self.make()
         fs.copy_files(str(source), self.path, destination_filesystem=self.filesystem)
+
+    @contextmanager
+    def whole_file(self) -> Iterator[NativeFile]:
+        """Write this file whole or not at all. Readers skip the name that a killed task leaves."""
+        unfinished = f"{self.path.rpartition('/')[0]}/_{uuid.uuid4().hex}"
+        with self.filesystem.open_output_stream(unfinished) as stream:
+            yield stream
+        self.filesystem.move(unfinished, self.path)
 
     @contextmanager
     def writing(self) -> Iterator[Path]:

@@ -57,11 +57,12 @@ def read_columns(
 
 def scan(spark: SparkSession, schema: T.StructType, paths: list[str]) -> DataFrame:
     """With a schema, Spark runs no job to find one, and ignores columns of types that it lacks."""
-    literal = [re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", Folder(path).spark) for path in paths]
+    literal = [Folder(path).spark_pattern for path in paths]
     return spark.read.schema(schema).option("recursiveFileLookup", True).parquet(*literal)
 
 
 def column(name: str) -> Column:
+    """A column by a name that may hold dots or backticks."""
     return F.col("`" + name.replace("`", "``") + "`")
 
 

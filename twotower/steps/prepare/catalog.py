@@ -8,13 +8,9 @@ from pyspark.sql.types import ArrayType, BooleanType, StructField
 from twotower.steps.prepare.order import BUCKETS, bucket, in_key_order, part_count
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
+from twotower.tables.parquet import column
 
 PART_ITEMS = 250_000
-
-
-def column(name: str) -> Column:
-    """A column by a name that may hold dots or backticks."""
-    return F.col("`" + name.replace("`", "``") + "`")
 
 
 def with_departed(
