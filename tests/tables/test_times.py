@@ -3,8 +3,13 @@ from datetime import date, datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyspark.sql import functions as F
+from pyspark.sql.types import StringType
 
 from tests.tables.reading import micros, refusal, save, utc
+from twotower.config.inputs import Events
+from twotower.tables.times import times as read_times
+from twotower.tables.values import Cells
 
 HEAD = "user_id;item_id;timestamp\n"
 MOMENT = micros(2024, 1, 31, 20, 5)
@@ -71,7 +76,7 @@ def test_a_doubtful_time_is_refused(read, tmp_path, texts, place):
         ("%d/%m/%y %I:%M %p", "1/02/24 8:30 PM", micros(2024, 2, 1, 19, 30)),
         ("%a %Y%m%d at %H%M%S.%f%z", "Thu 20240201 at 083000.5+0200",
          micros(2024, 2, 1, 6, 30, 0, 500_000)),
-        ("MM/dd/yyyy", "02/01/2024", micros(2024, 1, 31, 23)),
+        ("'%j' %%d %Y'", "'032' %d 2024'", micros(2024, 1, 31, 23)),
         ("seconds", "12", 12_000_000),
     ],
 )  # fmt: skip
@@ -79,9 +84,21 @@ def test_time_format(read, tmp_path, form, text, expected):
     assert times(read, tmp_path, [text], time_format=form, timezone="Europe/Berlin") == [expected]
 
 
-@pytest.mark.parametrize("form", ["%d/%m", "%Q", "yyyy-MM-dd jj"])
-def test_a_time_format_that_describes_no_time_is_refused(read, tmp_path, form):
-    assert "time_format" in refusal(times, read, tmp_path, ["2024-01-31"], time_format=form)
+@pytest.mark.parametrize(
+    ("form", "fault"),
+    [
+        ("%d/%m", "has no year"),
+        ("%d/%M/%Y", "has no month (%m)"),
+        ("%Y-%m-%d %H:%m", "gives the month twice"),
+        ("%F %I:%M", "has no AM or PM"),
+        ("%F %Q", "has %Q"),
+        ("dd/MM/yyyy", "has no day"),
+    ],
+)
+def test_a_time_format_that_describes_no_time_is_refused(spark, form, fault):
+    source = Events(path="e.csv", time_format=form)
+    cells = Cells("timestamp", F.lit("05/03/2024"), StringType(), source, {}, None)
+    assert fault in refusal(read_times, cells)
 
 
 def test_parquet_times_of_every_type(read, tmp_path):

@@ -2,8 +2,7 @@
 
 import re
 
-from pyspark.errors import PySparkException
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -16,8 +15,13 @@ from twotower.tables.values import Cells, Reading
 STRPTIME = {
     "%Y": "yyyy", "%y": "yy", "%m": "M", "%d": "d", "%e": "d", "%j": "DDD", "%b": "MMM",
     "%B": "MMMM", "%H": "H", "%I": "h", "%M": "m", "%S": "s", "%p": "a", "%f": "SSSSSSSSS",
-    "%z": "[XXX][XX][X]", "%Z": "z", "%%": "'%'",
+    "%z": "[XXX][XX][X]", "%Z": "z",
 }  # fmt: skip
+FIELDS = {
+    "year": "Yy", "month": "mbBj", "day": "dej", "hour": "HI", "minute": "M", "second": "S",
+    "fraction": "f", "AM or PM": "p", "zone": "zZ",
+}  # fmt: skip
+"""The letters after % that give each part of a time."""
 TYPES = T.TimestampType | T.TimestampNTZType | T.DateType
 
 
@@ -119,48 +123,38 @@ def _rewrites(seen: spelling.Seen) -> list[tuple[str, str]]:
 
 
 def _formatted(cells: Cells, form: str) -> Column:
-    text = cells.text
-    if "%" in form:
-        # Spark parses no weekdays, and they add nothing.
-        form, weekdays = re.subn(r"^%[aA],? *", "", form)
-        text = F.regexp_replace(text, r"^\p{L}+,? *", "") if weekdays else text
-        form = _spark_pattern(form, cells.source)
+    # Spark parses no weekdays, and they add nothing.
+    form, weekdays = re.subn(r"^%[aA],? *", "", form)
+    text = F.regexp_replace(cells.text, r"^\p{L}+,? *", "") if weekdays else cells.text
     if cells.is_number:
         text = F.regexp_replace(cells.column.try_cast("decimal(29,9)").cast("string"), r"\.0+$", "")
-    _check_pattern(form, cells.source)
-    clock = F.try_to_timestamp(text, F.lit(form))
-    zoned = re.search("[XxZzVO]", re.sub("'[^']*'", "", form))
-    return clock if zoned else _from_zone(clock, cells.source)
-
-
-def _spark_pattern(form: str, source: Source) -> str:
     form = form.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S").replace("%-", "%")
-    pieces = re.findall("%.?|[^%]+", form)
+    pieces = re.findall("(?:[^%]|%%)+|%.?", form)
+    _check_fields([piece for piece in pieces if re.fullmatch("%[^%]?", piece)], cells.source)
     packed = re.search("%[Yymd]%[Yymd]|%H%M", form)  # only fixed widths can be told apart
-    pattern = ""
-    for piece in pieces:
-        if not piece.startswith("%"):
-            pattern += "'" + piece.replace("'", "''") + "'"
-        elif piece in STRPTIME:
-            pattern += STRPTIME[piece] * (2 if packed and piece[1] in "mdHIMS" else 1)
-        else:
-            raise InputError(
-                f"`time_format` in {source.section} has {piece}.\nUse {' '.join(STRPTIME)}."
-            )
-    return pattern
+    pattern = "".join(
+        STRPTIME[piece] * (2 if packed and piece[1] in "mdHIMS" else 1)
+        if piece in STRPTIME
+        else "'" + piece.replace("%%", "%").replace("'", "''") + "'"
+        for piece in pieces
+    )
+    clock = F.try_to_timestamp(text, F.lit(pattern))
+    return clock if {"%z", "%Z"} & {*pieces} else _from_zone(clock, cells.source)
 
 
-def _check_pattern(pattern: str, source: Source) -> None:
-    """Spark would fail in a task, or quietly take a pattern with no year or day for 1970."""
-    letters = re.sub("'[^']*'", "", pattern)
-    sound = "y" in letters and ("d" in letters or "D" in letters)
-    sound &= "h" not in letters or "a" in letters
-    try:
-        SparkSession.active().range(1).select(F.try_to_timestamp(F.lit(""), F.lit(pattern))).first()
-    except PySparkException:
-        sound = False
-    if not sound:
+def _check_fields(codes: list[str], source: Source) -> None:
+    """Spark would quietly fill in 1970, January, the first or the morning."""
+    faults = [f"has {code}, which is not known" for code in codes if code not in STRPTIME]
+    needed = ["year", "month", "day", *(["AM or PM"] if "%I" in codes else [])]
+    for field, letters in FIELDS.items():
+        count = sum(codes.count("%" + letter) for letter in letters)
+        if count > 1:
+            faults.append(f"gives the {field} twice")
+        elif not count and field in needed:
+            faults.append(f"has no {field} (%{letters[0]})")
+    if faults:
         raise InputError(
-            f'time_format = "{source.time_format}" in {source.section} does not describe a time.\n'
-            f'Write it like "%d/%m/%Y %H:%M:%S", or as one of: {", ".join(UNITS)}.'
+            f'time_format = "{source.time_format}" in {source.section} {" and ".join(faults)}.\n'
+            f'Write it like "%d/%m/%Y %H:%M:%S", from {" ".join(STRPTIME)}, or as one of: '
+            f"{', '.join(UNITS)}."
         )
