@@ -102,3 +102,9 @@ def test_a_changed_or_missing_file_is_named(tmp_path):
     file.unlink()
     with pytest.raises(TwoTowerError, match=r"a\.csv went away"):
         check_unchanged(files)
+
+
+@pytest.mark.parametrize("line", ['{"item_id":1}{"item_id":2}', '{"item_id":1},{"item_id":2}'])
+def test_two_json_objects_on_a_line_are_refused(read, tmp_path, line):
+    file = save(tmp_path / "i.jsonl", f'{{}}\n{{"item_id":"}}{{"}}\n{line}\n')
+    assert f'i.jsonl, line 3: "{line}" is not one' in refusal(read.catalog, file)

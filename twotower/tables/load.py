@@ -11,17 +11,17 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
-from pyspark.sql.types import MapType, StringType, StructField, StructType
+from pyspark.sql.types import ArrayType, MapType, StringType, StructField, StructType
 
 from twotower.config.inputs import Source
 from twotower.errors import InputError
 from twotower.store.folder import Folder
 from twotower.store.records import InputFile
 from twotower.tables import parquet
-from twotower.tables.names import matches, missing, position, quote
+from twotower.tables.names import matches, missing, position
 from twotower.tables.partitions import partition_values
 from twotower.tables.rewrite import Rewrite, schema_of, slots
-from twotower.tables.text import kind_of
+from twotower.tables.text import kind_of, not_one_object
 from twotower.tables.values import as_string
 
 ON_DRIVER = 64 << 20
@@ -111,15 +111,16 @@ def _parse_json(
     lines: DataFrame, source: Source, files: list[InputFile], wanted: list[str]
 ) -> DataFrame:
     """Every value comes out as text, like a CSV file's, so both are read by the same rules."""
-    record = F.from_json("text", MapType(StringType(), StringType()))
-    keys = lines.select(F.explode_outer(F.map_keys(record)).alias("key"), "place", "text")
+    # Spark ignores whatever follows a line's first object. Inside brackets it has to read on.
+    bracketed = F.concat(F.lit("["), "text", F.lit("]"))
+    objects = F.from_json(bracketed, ArrayType(MapType(StringType(), StringType())))
+    own = F.when(F.size("objects") == 1, F.map_keys(F.get("objects", 0)))
+    key_or_null = F.explode(F.coalesce(own, F.array(F.lit(None)))).alias("key")
+    keys = lines.withColumn("objects", objects).select(key_or_null, "place", "text")
     found = keys.groupBy("key").agg(F.min(F.struct("place", "text"))).orderBy("key").take(10_000)
     for key, (place, text) in found:
-        if key is None and text != "{}":
-            raise InputError(
-                f"{place.file}, line {place.line}: {quote(text)} is not a whole JSON object.\n"
-                "JSON Lines has one object on each line: no array, commas or comments around them."
-            )
+        if key is None:
+            raise not_one_object(place.file, place.line, text)
     names = [key for key, _ in found if key is not None]
     folders = list(partition_values(files[0].path))
     spelled = [[names[i] for i in matches(name, names)] for name in wanted]

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from twotower.config.inputs import Source
 from twotower.errors import InputError
 from twotower.store.folder import Folder
+from twotower.tables.names import quote
 
 Kind = Literal["parquet", "json", "csv"]
 COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -89,6 +90,26 @@ def numbered_lines(path: str, source: Source) -> Iterator[pa.Table]:
             lines = pa.table({"text": texts, "line": line + np.arange(len(texts))})
             yield lines.filter(pc.not_equal(texts, ""))
             line += len(texts) - 1
+
+
+def not_one_object(path: str, line: int, text: str) -> InputError:
+    return InputError(
+        f"{path}, line {line}: {quote(text)} is not one whole JSON object.\n"
+        "JSON Lines has one object on each line: no array, commas or comments around them."
+    )
+
+
+def is_utf8(path: str) -> bool:
+    """Whether the whole file reads as UTF-8."""
+    try:
+        with readable(path), _open(path) as stream:
+            text = io.TextIOWrapper(stream, "utf-8")
+            start = text.read(256)
+            while text.read(BLOCK):
+                pass
+    except UnicodeDecodeError:
+        return False
+    return "\0" not in start  # UTF-16 with no BOM would pass
 
 
 def _open(path: str) -> pa.NativeFile:
