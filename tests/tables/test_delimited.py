@@ -7,13 +7,13 @@ import io
 
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.tables.reading import refusal, save
 from twotower.config.inputs import Catalog
 from twotower.store.folder import Folder
-from twotower.tables import text
+from twotower.tables import delimited, text
 from twotower.tables.rewrite import Rewrite
 
 WANTED = ["item_id", "title", "price"]
@@ -53,6 +53,7 @@ SAVED = {
     "reordered": 'price,x,title,item_id\n1.5,,"Café ""Noir"", 12"" wide",007\n,,It\'s a mug,7\n',
     "rows end in a separator": HEAD + (ONE + TWO).replace("\n", ",\n"),
     "header ends in a separator": HEAD.replace("\n", ",\n") + ONE + TWO,
+    "line breaks in the header": 'Items\n"Item\nID",title,"price\n"\n' + ONE + TWO,
     "two files joined": HEAD + ONE + HEAD + TWO,
     "totals": CLEAN + "Total,,1.5\n",
 }
@@ -72,7 +73,7 @@ def test_a_saved_form_reads_like_the_clean_file(tmp_path, form):
         (CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
         (BARE.format("::"), {"columns": WANTED}),
         (BARE.format("~|~"), {"columns": WANTED, "separator": "~|~"}),
-        (CLEAN, {"columns": WANTED}),
+        (f"\nItem ID,TITLE,Price\n{ONE}Item ID,TITLE,Price\n{TWO}", {"columns": WANTED}),
     ],
     ids=["gzip", "bz2", "cp1252", "utf-16", "no header", "separator", "columns and a header"],
 )
@@ -90,6 +91,31 @@ def test_a_tab_separated_file_may_know_no_quoting(tmp_path):
     assert [row[1] for row in cells(tmp_path, content)] == ['"Weird Al" live', '"open', "x"]
 
 
+@pytest.mark.parametrize("block", [16, 1 << 20])
+@pytest.mark.parametrize(
+    ("separator", "odd", "meant"),
+    [
+        ("\t", '"Big" box', '"Big" box'),
+        ("|", '"open', '"open'),
+        ("::", '"12" pizza"', '"12" pizza"'),
+        (",", r'"say \"hi\" \\ C:\dir"', r'say "hi" \ C:\dir'),
+        ("\t", '"12\\" and\nwide"', '12" and\nwide'),
+    ],
+)
+def test_one_odd_value_changes_no_other(tmp_path, monkeypatch, separator, odd, meant, block):
+    monkeypatch.setattr(text, "BLOCK", block)
+    monkeypatch.setattr(delimited, "LONGEST_VALUE", 32)
+    written, read = [r"A\1", '"a ""b""\nc"', r'"C:\d"'], (r"A\1", 'a "b"\nc', r"C:\d")
+    rows = [WANTED, written, ["2", odd, "3"], written, written]
+    content = "".join(separator.join(row) + "\n" for row in rows)
+    assert cells(tmp_path, content) == [read, ("2", meant, "3"), read, read]
+
+
+def test_lines_are_counted_from_a_header_of_two(tmp_path):
+    rows = rewritten(tmp_path, '"unit\nprice";item_id\n1,5;a\n', wanted=["item_id", "unit price"])
+    assert [(row["c0"], row["c1"], row["line"]) for row in rows] == [("a", "1,5", 3)]
+
+
 def test_an_item_may_be_called_total(tmp_path):
     assert cells(tmp_path, CLEAN + "Total,Toothpaste,\n")[-1] == ("Total", "Toothpaste", "")
 
@@ -102,6 +128,8 @@ def test_an_item_may_be_called_total(tmp_path):
         ((HEAD + TWO * 99).encode() + b"8,\xff,\n", ["line 101", "`encoding`"]),
         (HEAD + TWO + '8,x,"1\n9,y,2\n', ["line 3", "does not close"]),
         (HEAD + '8,"x,1\n' + ONE, ["line 2", "does not close"]),
+        (HEAD + '1,"a \\"b\\"",2\n"A\\\\1",c,3\n', ["line 3", "backslash", "line 2"]),
+        ('item_id|title|price\n1|"open|2\n2|x|3\n3|12"|4\n', ["line 2", "ends on line 4"]),
         ("sku,title,price\n1,a,2\n", ['no column "item_id"', '"sku", "title", "price"']),
         ("item_id,Title,TITLE,price\n1,a,b,2\n", ['"Title" and "TITLE"']),
         ("\n \n", ["empty"]),
@@ -144,6 +172,10 @@ def test_whatever_python_writes_comes_back(tmp_path_factory, pairs, separator, q
     for row in rows:
         lines.append(out.getvalue().count("\n") + 1)
         writer.writerow(row)
+        first, *others = separator.join(row).split("\n")
+        # This would also read as several rows with stray quotes, and is refused.
+        is_two = others and first.count(separator) == others[-1].count(separator) == 2
+        assume(separator in ",;" or not is_two)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK", block)
         found = rewritten(tmp_path_factory.getbasetemp() / "python", out.getvalue())

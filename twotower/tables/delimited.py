@@ -24,6 +24,10 @@ from twotower.tables.names import quote
 LONGEST_VALUE = 1 << 20
 MOST_RAGGED = 1000
 TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+# What may stand between the quotes of a value. Spark and MySQL write the second.
+DOUBLED, ESCAPED = r'(?:[^"]++|"")*+', r'(?:[^"\\]++|\\.)*+'
+ALWAYS_QUOTED = ",;"
+"""Files with another separator often know no quoting, so a quote there may be just text."""
 
 
 def read_rows(path: str, source: Source, header: Header) -> Iterator[pa.Table]:
@@ -45,45 +49,75 @@ def _next_block(stream: TextIO, separator: str) -> str:
     mark = one_byte(separator)
     # Arrow takes a quote after `, ` for text. A doubled one there is inside a value.
     padded = re.compile(rf'{re.escape(mark)} +(?="(?:"")*+(?!")|""[{re.escape(mark)}\n])')
+    inside = _inside(mark)
+    closed = re.compile(
+        rf'(?s)(?:[^"]++|(?<={inside})"|"{DOUBLED}" *(?!{inside})'
+        rf'|"(?!{DOUBLED}\Z)(?:{ESCAPED}" *(?!{inside})|(?!{ESCAPED}\Z)))*+'
+    )
     block, sound, size = "", 0, texts.BLOCK
     while more := texts.read_block(stream, size):
         more = more.replace(separator, mark)
         block += padded.sub(mark, more) if ' "' in more and mark != " " else more
-        sound = _well_quoted(block, mark, '"', sound)
+        sound = _reach(closed, block, sound)
         if not 0 < len(block) - sound < LONGEST_VALUE:
             break
         size = texts.BLOCK >> 7
     return block
 
 
-def _well_quoted(block: str, mark: str, escape: str, start: int = 0) -> int:
-    """How far every quote that opens a value also closes it. Arrow does not check."""
-    inside = rf"[^{re.escape(mark)}\n]"
-    value = r'(?:[^"]++|"")*+' if escape == '"' else r'(?:[^"\\]++|\\.)*+'
-    pattern = rf'(?s)(?:[^"]++|(?<={inside})"|"{value}" *(?!{inside}))*+'
-    match = re.compile(pattern).match(block, start) if '"' in block else None
+def _inside(mark: str) -> str:
+    """The pattern of a character that does not end a value."""
+    return rf"[^{re.escape(mark)}\n]"
+
+
+def _reach(pattern: re.Pattern[str], block: str, start: int = 0) -> int:
+    match = pattern.match(block, start) if '"' in block else None
     return match.end() if match else len(block)
 
 
-def _quoting(block: str, mark: str, path: str, line: int) -> dict[str, str | bool]:
-    sound = _well_quoted(block, mark, '"')
-    if sound == len(block):
-        return {}
-    if _well_quoted(block, mark, "\\") == len(block):
-        return {"escape_char": "\\"}  # as Spark and MySQL write
-    if mark not in ",;":
-        return {"quote_char": False}  # tab-separated files often know no quoting
-    line += block.count("\n", 0, sound)
-    found = block[sound : sound + 200].partition("\n")[0]
-    raise InputError(
-        f"{path}, line {line}: a quote opens a value and does not close it: {quote(found)}.\n"
-        "Put the whole value in quotes, and double each quote inside it."
-    )
+def _standard_quotes(block: str, mark: str, path: str, line: int) -> str:
+    """The block as Arrow expects it, which it does not check. Each value is judged by itself."""
+    inside = _inside(mark)
+    end = rf'" *(?!{inside})'
+    standard = re.compile(rf'(?:[^"]++|(?<={inside})"|"{DOUBLED}{end})*+')
+    if _reach(standard, block) == len(block):
+        return block
+    first: dict[str, re.Match[str]] = {}
+
+    def line_of(value: re.Match[str]) -> int:
+        return line + block.count("\n", 0, value.start())
+
+    def rewrite(value: re.Match[str]) -> str:
+        text = value[0]
+        if value["doubled"] is not None:
+            if "\\\\" in text or '\\"' in text:
+                first.setdefault("in doubt", value)
+            return text
+        if value["escaped"] is not None:
+            first.setdefault("escaped", value)
+            text = re.sub(r'\\([\\"])', r"\1", value["escaped"])
+        elif mark in ALWAYS_QUOTED:
+            raise InputError(
+                f"{path}, line {line_of(value)}: a quote opens a value and does not close it: "
+                f"{quote(text)}.\nPut the whole value in quotes, and double each quote inside it."
+            )
+        return '"' + text.replace('"', '""') + '"'
+
+    forms = rf"(?P<doubled>{DOUBLED}){end}|(?P<escaped>{ESCAPED}){end}|{inside}*"
+    rewritten = re.sub(rf'(?s)"(?<!{inside}")(?:{forms})', rewrite, block)
+    if len(first) == 2:
+        raise InputError(
+            f"{path}, line {line_of(first['in doubt'])}: a backslash in "
+            f"{quote(first['in doubt']['doubled'])} may be text, or an escape as on line "
+            f"{line_of(first['escaped'])}.\n"
+            "Save the file with each quote inside a value doubled, or as Parquet."
+        )
+    return rewritten
 
 
 def _parse(block: str, path: str, line: int, source: Source, header: Header) -> pa.Table:
     mark, names = one_byte(header.separator), [str(i) for i in range(len(header.names))]
-    data = texts.to_utf8(block, path, line, source)
+    data = texts.to_utf8(_standard_quotes(block, mark, path, line), path, line, source)
     ragged: list[csv.InvalidRow] = []
 
     def set_aside(row: csv.InvalidRow) -> str:
@@ -98,7 +132,6 @@ def _parse(block: str, path: str, line: int, source: Source, header: Header) -> 
             newlines_in_values=True,
             ignore_empty_lines=False,
             invalid_row_handler=set_aside,
-            **_quoting(block, mark, path, line),
         ),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
@@ -109,12 +142,28 @@ def _parse(block: str, path: str, line: int, source: Source, header: Header) -> 
         heights[~is_ragged] += sum(pc.count_substring(c, "\n").to_numpy() for c in rows.columns)
         heights[is_ragged] += np.array([row.text.count("\n") for row in ragged], np.int64)
     lines = line + heights.cumsum() - heights
+    if mark not in ALWAYS_QUOTED and (tall := heights > 1).any():
+        _check_tall_rows(block, path, line, lines[tall], heights[tall], header)
     rows = rows.append_column("line", pa.array(lines[~is_ragged]))
     rows = rows.append_column("flaw", pa.nulls(len(rows), pa.string()))
     if ragged:
         fitted = _fit([row.text for row in ragged], lines[is_ragged].tolist(), path, header)
         rows = pa.concat_tables([rows, pa.Table.from_pylist(fitted, rows.schema)]).sort_by("line")
     return rows
+
+
+def _check_tall_rows(
+    block: str, path: str, line: int, starts: np.ndarray, heights: np.ndarray, header: Header
+) -> None:
+    """Two stray quotes look like one quoted value, which would swallow the rows between them."""
+    marks = pc.count_substring(block.split("\n"), one_byte(header.separator)).to_numpy()
+    is_row, ends = marks == len(header.names) - 1, starts + heights - 1
+    if len(doubts := np.flatnonzero(is_row[starts - line] & is_row[ends - line])):
+        raise InputError(
+            f"{path}, line {starts[doubts[0]]}: a quote opens a value that ends on line "
+            f"{ends[doubts[0]]}, yet both lines also read as whole rows.\nIf they are, put those "
+            "values in quotes and double each quote inside them. If not, save the file as CSV."
+        )
 
 
 def _fit(ragged: list[str], lines: list[int], path: str, header: Header) -> list[dict]:
