@@ -1,7 +1,9 @@
 import json
 import subprocess
 import sys
+from datetime import time
 
+import pyarrow as pa
 import pytest
 
 from tests.tables.reading import micros, save, utc
@@ -16,10 +18,10 @@ def init(tmp_path, monkeypatch, capsys):
     """Writes the files, and returns the config and the open questions."""
     monkeypatch.chdir(tmp_path)
 
-    def run(files, *flags):
+    def run(files, *flags, paths=()):
         for name, content in files.items():
             save(tmp_path / name, content)
-        assert main(["init", *files, *flags, "--json"]) == 0
+        assert main(["init", *(paths or files), *flags, "--json"]) == 0
         printed = json.loads(capsys.readouterr().out)
         return load_config(printed["config"]), printed["undecided"]
 
@@ -93,6 +95,100 @@ def test_another_encoding_is_asked_for_and_kept(init, tmp_path, capsys):
     assert main(["init", str(save(tmp_path / "e.csv", files["e.csv"]))]) == 2
     assert "--encoding" in capsys.readouterr().err
     assert init(files, "--encoding", "cp1252")[0].events.encoding == "cp1252"
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+def test_the_encoding_is_only_for_a_file_that_fails_as_utf8(init, monkeypatch, encoding):
+    monkeypatch.setattr("twotower.tables.sample.ROWS", 1)
+    monkeypatch.setattr("twotower.tables.text.BLOCK", 16)
+    events = EVENTS + "2,a,2024-05-01\n" * 1000 + ("é,a,2024-05-01\n" * (encoding == "cp1252"))
+    files = {"e.csv": events.encode(encoding), "i.csv": "id,region\na,Köln\n"}
+    config, undecided = init(files, "--encoding", encoding)
+    assert (config.events.encoding, config.catalog.encoding, undecided) == (encoding, "utf-8", [])
+
+
+def test_a_folder_in_two_encodings_is_named(init):
+    events = EVENTS.replace(",a,", ",é,")
+    files = {"e/old.csv": events.encode("cp1252"), "e/new.csv": events}
+    _, [question] = init(files, "--encoding", "cp1252", paths=["e"])
+    assert "new.csv" in question
+
+
+def test_columns_that_would_stop_the_run_are_left_out(init, read):
+    items = {
+        "id": ["a", "b"],
+        "added": ["01/02/2020", "03/04/2020"],
+        "mixed": ["13/01/2020", "01/13/2020"],
+        "since": ["01/02/2020", "13/02/2020"],
+        "opens": [time(9)] * 2,
+        "hours": [[time(9)]] * 2,
+        "lasts": pa.array([1, 2], pa.duration("s")),
+        "thumbnail": [b"\xff"] * 2,
+    }
+    config, [question] = init({"e.csv": EVENTS, "i.parquet": items})
+    assert 'the month comes first in "added", "mixed", as in' in question
+    assert read.catalog(**config.catalog.model_dump()) == {
+        "item_id": ["a", "b"],
+        "filter:since": [utc(2020, 2, 1), utc(2020, 2, 13)],
+    }
+
+
+def test_a_json_array_is_called_one(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["init", str(save(tmp_path / "e.json", '\n[{"user_id": 1}]'))]) == 2
+    assert 'line 2: "[{"user_id": 1}]" is not one whole JSON object' in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column"),
+    [
+        ("a.parquet", {"user_id": [1], "item_id": [2]}, "date"),
+        ("a.csv", "1,2\n", "date"),
+        ("a.csv", "user_id,item_id,when\n1,2,2024-05-01 08:30\n", "when"),
+    ],
+)
+def test_a_date_folder_is_the_time_where_the_files_have_none(init, name, content, column):
+    config, _ = init({f"e/date=2024-05-01/{name}": content}, paths=["e"])
+    assert config.events.time == column
+    assert config.events.columns in (None, ["user_id", "item_id"])
+
+
+@pytest.mark.parametrize(
+    ("day", "clock", "is_lost"),
+    [
+        ("31/01/2024", "8:30 PM", True),
+        ("2024-01-31 00:00:00", time(8, 30), True),
+        ("20240131", "08:30:00", True),
+        ("2024-01-31 08:30:00", "08:30", False),
+        ("1706689800", "08:30", False),
+    ],
+)
+def test_a_time_of_day_in_a_column_of_its_own_is_named(init, day, clock, is_lost):
+    events = {"user_id": [1], "item_id": [2], "Date": [day], "Time": [clock]}
+    config, undecided = init({"e.parquet": events})
+    assert config.events.time == "Date"
+    assert ['in "Time" are not used' in question for question in undecided] == [True] * is_lost
+
+
+@pytest.mark.parametrize(
+    ("content", "has_header"),
+    [
+        ("1,10,book,1706689800\n2,11,song,1706689801\n", False),
+        ("i0,Alpha,x\ni1,Beta,y\ni2,Gamma,Book\n", False),
+        ("a,Alpha,x\nb,Time,y\n", False),
+        ("a,Movie,Book\nb,Beta,Book\n", False),
+        ("Stock,of,May\nsku,title,2024\n1,a,2\n", True),
+        ("item_id,2023,2024\n1,2,3\n", True),
+        ("book,pages\nx,2\nbook,pages\ny,3\n", True),
+    ],
+)
+def test_a_known_word_among_values_makes_no_header(init, content, has_header):
+    config, _ = init({"e.csv": EVENTS, "i.csv": content})
+    assert (config.catalog.columns is None) == has_header
+
+
+def test_a_file_with_no_header_and_no_times_is_asked_for_them(init):
+    assert "Which column is `time`" in init({"e.csv": "1,2\n3,4\n"})[1][-1]
 
 
 def test_it_never_overwrites(init, tmp_path):

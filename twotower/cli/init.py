@@ -12,12 +12,13 @@ from pathlib import Path
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("events", metavar="EVENTS", help="a file, folder or glob")
     parser.add_argument("catalog", metavar="CATALOG", nargs="?", help="default: the events' items")
-    parser.add_argument("--encoding", default="utf-8", help="of text files; default: utf-8")
+    parser.add_argument("--encoding", default="utf-8", help="of the text files that are not UTF-8")
 
 
 def main(args: argparse.Namespace) -> None:
     from pydantic import ValidationError
 
+    from twotower.config import _explain
     from twotower.config.inputs import Catalog, Events
     from twotower.errors import InputError
     from twotower.tables.draft import draft
@@ -31,9 +32,7 @@ def main(args: argparse.Namespace) -> None:
         catalog = Catalog(path=args.catalog, encoding=args.encoding) if args.catalog else None
         config = draft(events, catalog, file.parent.resolve())
     except ValidationError as error:
-        problem = error.errors()[0]
-        reason = problem["msg"].removeprefix("Value error, ")
-        raise InputError(f"{problem['loc'][0]}: {reason}.") from None
+        raise InputError(_explain(error.errors()[0])) from None
     except WrongEncodingError as error:
         raise InputError(f"{error}\nFor `twotower init`, pass it as --encoding.") from None
     file.parent.mkdir(parents=True, exist_ok=True)

@@ -4,12 +4,15 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from twotower.config.inputs import Catalog, Events, Source
 from twotower.tables import guess, spelling
 from twotower.tables.names import quote
-from twotower.tables.sample import ROWS, Sample, take_sample
+from twotower.tables.sample import ROWS, Sample, paths_of, take_sample
+from twotower.tables.text import is_utf8, kind_of
 
+AnySource = TypeVar("AnySource", bound=Source)
 COMMON_REPEATS = 0.1
 ROLES = {
     "text": "the item tower reads the words",
@@ -47,6 +50,8 @@ class Draft:
 
 def draft(events: Events, catalog: Catalog | None, folder: Path) -> Draft:
     """The config for a file in `folder`, from the first rows of each source."""
+    out = Draft()
+    events, catalog = _encoded(out, events), _encoded(out, catalog) if catalog else None
     log = take_sample(events, guess.KNOWN)
     items = take_sample(catalog, guess.KNOWN) if catalog else None
     found = _event_columns(log)
@@ -54,7 +59,6 @@ def draft(events: Events, catalog: Catalog | None, folder: Path) -> Draft:
     if items and key and not found["item"]:
         free = [name for name in log.columns if name not in found.values()]
         found["item"] = next((n for n in free if guess.shared_ids(log, n, items, key) > 0.9), None)
-    out = Draft()
     out.set("store", "store", "where versions are kept: a folder or an object-store URL")
     out.start(events, folder)
     _events(out, log, found)
@@ -78,39 +82,54 @@ def draft(events: Events, catalog: Catalog | None, folder: Path) -> Draft:
     return out
 
 
+def _encoded(out: Draft, source: AnySource) -> AnySource:
+    """Keep another encoding only where UTF-8 fails: it would garble UTF-8 without an error."""
+    if source.encoding == "utf-8":
+        return source
+    sound = {path: is_utf8(path) for path in paths_of(source) if kind_of(path) != "parquet"}
+    if all(sound.values()):
+        return source.model_copy(update={"encoding": "utf-8"})
+    if example := next(filter(sound.get, sound), None):
+        out.undecided.append(
+            f"`encoding` in {source.section} holds for all its files, yet some read as UTF-8, such "
+            f"as {example}. Any accents in those will be garbled: save the files in one encoding."
+        )
+    return source
+
+
 def _event_columns(log: Sample) -> dict[str, str | None]:
     time = guess.time_column(log)
-    if log.has_header:
-        user, item = guess.by_name(log, guess.USER), guess.by_name(log, guess.ITEM)
-    else:
-        user, item, *_ = [*(name for name in log.columns if name != time), None, None]
+    user, item = guess.by_name(log, guess.USER), guess.by_name(log, guess.ITEM)
+    if log.unnamed:
+        user, item, *_ = [*(name for name in log.unnamed if name != time), None, None]
     return {"user": user, "item": item, "time": time}
 
 
 def _catalog_key(items: Sample, item: str | None) -> str | None:
-    if not items.has_header:
-        return "0"
+    if items.unnamed:
+        return items.unnamed[0]
     return guess.by_name(items, [item or "item_id", "item_id", "id", *guess.ITEM])
 
 
 def _events(out: Draft, log: Sample, found: dict[str, str | None]) -> None:
-    if log.has_header:
-        for role, name in found.items():
-            if name:
-                out.set(role, name)
-            else:
-                _ask_column(out, role, "[events]", log)
-    else:
-        _name_columns(
-            out, "[events]", log, {n: str(Events.model_fields[r].default) for r, n in found.items()}
+    if log.unnamed:
+        defaults = {name: str(Events.model_fields[role].default) for role, name in found.items()}
+        _name_columns(out, "[events]", log, defaults)
+    for role, name in found.items():
+        if not name:
+            _ask_column(out, role, "[events]", log)
+        elif name not in log.unnamed:
+            out.set(role, name)
+    if (time := found["time"]) and not (
+        guess.holds_times(log, time) and guess.order_is_clear(log, time)
+    ):
+        question = f"How to read times like {_example(log, time)}: `time_format` in [events]."
+        out.ask("time_format", "%d/%m/%Y %H:%M", question)
+    if time and (clock := guess.clock_column(log, time)):
+        out.undecided.append(
+            f"{quote(time)} holds days, and the times of day in {quote(clock)} are not used, so a "
+            "day's events have no order. Name a column that holds both as `time` in [events]."
         )
-    time = found["time"]
-    if time and log.values(time):
-        seen = log.seen(time)
-        order = spelling.majority(seen, "day first", "month first")
-        if not guess.holds_times(log, time) or ("day or month first" in seen and not order):
-            question = f"How to read times like {_example(log, time)}: `time_format` in [events]."
-            out.ask("time_format", "%d/%m/%Y %H:%M", question)
     if (kind := guess.by_name(log, guess.KINDS)) and len(kinds := Counter(log.values(kind))) > 1:
         common = [value for value, _ in kinds.most_common(5)]
         out.set("# where", {kind: common}, "keep only some kinds of event")
@@ -125,26 +144,36 @@ def _events(out: Draft, log: Sample, found: dict[str, str | None]) -> None:
 
 def _catalog(out: Draft, items: Sample, key: str | None) -> None:
     roles = {name: guess.roles_of(items, name) for name in items.columns if name != key}
-    shown = {name: name if items.has_header else _numbered(name) for name in items.columns}
-    if not items.has_header:
+    times = [name for name in roles if roles[name] == ["filterable"]]
+    doubts = [name for name in times if not guess.order_is_clear(items, name)]
+    roles |= {name: [] for name in doubts}
+    if items.unnamed:
         _name_columns(out, "[catalog]", items, {key: "item_id"})
     elif key:
         out.set("id", key)
     else:
         _ask_column(out, "id", "[catalog]", items)
     for role, comment in ROLES.items():
-        if names := [shown[name] for name in roles if role in roles[name]]:
+        if names := [name for name in roles if role in roles[name]]:
             out.set(role, names, comment)
     for role in ("image", "vector"):
-        if names := [shown[name] for name in roles if role in roles[name]]:
+        if names := [name for name in roles if role in roles[name]]:
             out.set(f"# {role}", names[0], "optional")
-    seen = {name: items.seen(name) for name in roles if "numeric" in roles[name]}
-    overall = sum(seen.values(), Counter[str]())
-    if not all(spelling.decimal_mark(each, overall, items.semicolons) for each in seen.values()):
+    if doubts:
+        question = (
+            f"Whether the day or the month comes first in {', '.join(map(quote, doubts))}, as in "
+            f"{_example(items, doubts[0])}. To filter by it, set `time_format` in [catalog] and "
+            "add the column to `filterable`."
+        )
+        out.ask("time_format", "%d/%m/%Y", question)
+    seen = [items.seen(name) for name in roles if {"numeric", "filterable"} & {*roles[name]}]
+    overall = sum(seen, Counter[str]())
+    numbers = [each for each in seen if spelling.filter_type(each) == "number"]
+    if not all(spelling.decimal_mark(each, overall, items.semicolons) for each in numbers):
         out.ask(
             "decimal", ",", "Whether 1,234 or 1.234 is over a thousand: `decimal` in [catalog]."
         )
-    if unused := [quote(shown[name]) for name in roles if not roles[name]]:
+    if unused := [quote(name) for name in roles if not roles[name]]:
         out.lines.append(f"# Not used: {', '.join(unused)}")
 
 
@@ -154,16 +183,12 @@ def _ask_column(out: Draft, key: str, section: str, sample: Sample) -> None:
 
 
 def _name_columns(out: Draft, section: str, sample: Sample, known: dict[str | None, str]) -> None:
-    names = [known.get(name) or _numbered(name) for name in sample.columns]
+    names = [known.get(name, name) for name in sample.unnamed]
     out.set("columns", names, "the file has no header")
     first = ", ".join(
-        f"{a} {_example(sample, b)}" for a, b in zip(names, sample.columns, strict=True)
+        f"{a} {_example(sample, b)}" for a, b in zip(names, sample.unnamed, strict=True)
     )
     out.undecided.append(f"{section} has no header, so check the guess in `columns`: {first}.")
-
-
-def _numbered(name: str) -> str:
-    return f"column_{int(name) + 1}"
 
 
 def _example(sample: Sample, name: str) -> str:

@@ -34,6 +34,8 @@ LABEL = re.compile(r"categor|brand|genre|tags?$|type$|group$|colou?r|department|
 FOREIGN_KEY = re.compile(r"(?i:[\W_](id|code|no))$|[a-z]I[dD]$")
 PICTURE = re.compile(r"image|img|picture|photo|thumbnail|poster")
 FILTER = re.compile(r"region|country|market|locale|language|stock|availab|status|price")
+DAY = re.compile(r"\d{8}|[^:]+[-./ ][^:]+[-./ ][^:]+?([ T]0?0:[0:.]+)?")
+CLOCK = re.compile(r"(^|[ T])\d\d?:\d\d")
 
 
 def by_name(sample: Sample, names: list[str]) -> str | None:
@@ -44,8 +46,27 @@ def by_name(sample: Sample, names: list[str]) -> str | None:
 def time_column(events: Sample) -> str | None:
     """A column of times with a likely name; else the only column of times; else just the name."""
     timed = [name for name in events.columns if holds_times(events, name)]
+    timed = [name for name in timed if name not in events.folders] or timed  # they hold days
     named = Sample({name: events.columns[name] for name in timed})
     return by_name(named, TIME) or (timed[0] if len(timed) == 1 else by_name(events, TIME))
+
+
+def clock_column(events: Sample, time: str) -> str | None:
+    """The column with the times of day, if `time` holds only days."""
+    if not all(map(DAY.fullmatch, events.values(time))):
+        return None
+    for name in events.columns:
+        values = events.values(name)
+        if all(map(CLOCK.search, values)) and not all(map(DAY.fullmatch, values)):
+            return name
+    return None
+
+
+def order_is_clear(sample: Sample, name: str) -> bool:
+    """Whether the values say, with one voice, if the day or the month comes first."""
+    seen = sample.seen(name)
+    orders = {"day first", "month first"} & {*seen}
+    return len(orders) == 1 or not (orders or "day or month first" in seen)
 
 
 def holds_times(sample: Sample, name: str) -> bool:
@@ -82,7 +103,8 @@ def repeat_share(events: Sample, user: str, item: str, time: str) -> float:
 def roles_of(catalog: Sample, name: str) -> list[str]:
     """The keys of [catalog] under which the column belongs; none if it looks useless."""
     values, word = catalog.values(name), plain(name)
-    if not values or not word or word.startswith(("unnamed", "indexlevel")):
+    is_index = not word or word.startswith(("unnamed", "indexlevel"))
+    if not values or is_index or name in catalog.unusable:
         return []
     kind = spelling.filter_type(catalog.seen(name))
     also = ["filterable"] if FILTER.search(word) else []

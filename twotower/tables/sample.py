@@ -1,10 +1,12 @@
 """The first rows of a source as text, without Spark."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,10 +18,11 @@ from twotower.store.folder import Folder
 from twotower.store.records import now
 from twotower.tables.delimited import read_rows
 from twotower.tables.files import list_files, newest_snapshot
-from twotower.tables.header import find_header
-from twotower.tables.names import plain
+from twotower.tables.header import Header, find_header, first_rows, split
+from twotower.tables.names import matches, plain
+from twotower.tables.partitions import partition_values
 from twotower.tables.spelling import DATES, NUMBERS, spelling_of
-from twotower.tables.text import kind_of, numbered_lines, readable
+from twotower.tables.text import kind_of, not_one_object, numbered_lines, readable
 
 ROWS = 500_000
 FILES = 100
@@ -31,7 +34,12 @@ LOOK = 1000
 class Sample:
     columns: dict[str, pa.ChunkedArray]
     """Text, with null for a blank."""
-    has_header: bool = True
+    unnamed: Sequence[str] = ()
+    """What the columns of a file with no header are called for now."""
+    folders: Collection[str] = ()
+    """The columns that come from key=value folders."""
+    unusable: Collection[str] = ()
+    """The columns of a type that the run cannot use."""
     semicolons: bool = False
 
     def values(self, name: str) -> list[str]:
@@ -43,21 +51,28 @@ class Sample:
         return Counter(map(spelling_of, self.values(name)))
 
 
+def paths_of(source: Source) -> list[str]:
+    return [file.path for file in list_files(source, newest_snapshot(source) or now())]
+
+
 def take_sample(source: Source, expected: Collection[str]) -> Sample:
-    """The columns of a file with no header are called "0", "1" and so on."""
-    paths = [file.path for file in list_files(source, newest_snapshot(source) or now())]
-    has_header, semicolons = True, False
+    paths, unnamed, semicolons = paths_of(source), [], False
     if kind_of(paths[0]) == "csv":
         header = find_header(paths[0], source, expected)
-        is_known = set(map(plain, header.names)) & set(map(plain, expected))
-        is_data = set(map(spelling_of, header.names)) & {*NUMBERS, *DATES, "code"}
-        has_header, semicolons = bool(is_known or not is_data), header.separator == ";"
-        if not has_header:
-            numbers = [str(i) for i in range(len(header.names))]
-            source = source.model_copy(update={"columns": numbers, "separator": header.separator})
-    tables: list[pa.Table] = []
-    for table in (table for path in paths[:FILES] for table in _tables(path, source, expected)):
-        tables.append(table)
+        semicolons = header.separator == ";"
+        if _is_data(header, first_rows(paths[0], source), expected):
+            unnamed = [f"column_{i + 1}" for i in range(len(header.names))]
+            source = source.model_copy(update={"columns": unnamed, "separator": header.separator})
+    tables, folders, unusable = list[pa.Table](), set[str](), set[str]()
+    for path, table in ((p, t) for p in paths[:FILES] for t in _tables(p, source, expected)):
+        unusable |= {field.name for field in table.schema if not _is_usable(field.type)}
+        cells = {name: _as_text(table[name]) for name in table.column_names}
+        for key, value in partition_values(path).items():
+            # A folder that the path spells out is the same for every row.
+            if not matches(key, list(cells)) and f"/{key}={value}/" not in f"{source.path}/":
+                cells[key] = pa.repeat(value, len(table))
+                folders.add(key)
+        tables.append(pa.table(cells))
         if sum(map(len, tables)) >= ROWS:
             break
     if not sum(map(len, tables)):
@@ -65,32 +80,56 @@ def take_sample(source: Source, expected: Collection[str]) -> Sample:
     rows = pa.concat_tables(tables, promote_options="default")
     columns = {name: pc.utf8_trim_whitespace(rows[name]) for name in rows.column_names if name}
     blanked = {name: pc.if_else(pc.equal(c, ""), None, c) for name, c in columns.items()}
-    return Sample(blanked, has_header, semicolons)
+    return Sample(blanked, unnamed, folders, unusable, semicolons)
 
 
-def _tables(path: str, source: Source, expected: Collection[str]) -> Iterator[pa.Table]:
+def _is_data(header: Header, texts: list[str], expected: Collection[str]) -> bool:
+    """Whether the likeliest header is a row like the others. "Book" or "Time" may be a value."""
+    names, rows = header.names, [split(text, header.separator) for text in texts]
+    others = [row for row in rows if row[: len(names)] != names and len(row) >= len(names)]
+
+    def is_value(at: int) -> bool:
+        shape, *shapes = (re.sub(r"\d+", "0", row[at]) for row in (names, *others))
+        return shape in shapes or spelling_of(names[at]) in {*NUMBERS, *DATES, "code"}
+
+    values = {plain(name) for at, name in enumerate(names) if name and is_value(at)}
+    known = set(map(plain, names)) & set(map(plain, expected)) - values
+    if len(known) > 1 or any(name.endswith("id") for name in known):
+        return False
+    return bool(values) or (rows[0] in others and all(rows[0][: len(names)]))
+
+
+def _tables(path: str, source: Source, expected: Collection[str]) -> Iterator[pa.RecordBatch]:
     kind = kind_of(path)
     if kind == "csv":
         header = find_header(path, source, expected)
         for rows in read_rows(path, source, header):
-            yield pa.table(dict(zip(header.names, rows.columns, strict=False)))
+            yield from pa.table(dict(zip(header.names, rows.columns, strict=False))).to_batches()
     elif kind == "json":
-        yield _records(next(numbered_lines(path, source), None))
+        for lines in islice(numbered_lines(path, source), 1):  # Python is slow to parse more
+            yield _records(path, lines)
     else:
         file = Folder(path)
         with readable(path), pq.ParquetFile(file.path, filesystem=file.filesystem) as parquet:
-            for batch in parquet.iter_batches():
-                yield pa.table({name: _as_text(batch[name]) for name in batch.column_names})
+            yield from parquet.iter_batches()
 
 
-def _records(lines: pa.Table | None) -> pa.Table:
-    """One block of a file is enough. A broken line is left for the run to report."""
+def _records(path: str, lines: pa.Table) -> pa.RecordBatch:
     records = []
-    for line in lines["text"].to_pylist() if lines else ():
-        with suppress(ValueError, AttributeError):
-            records.append({key: _written(value) for key, value in json.loads(line).items()})
+    for text, line in zip(*lines.to_pydict().values(), strict=True):
+        try:
+            records.append({key: _written(value) for key, value in json.loads(text).items()})
+        except (ValueError, AttributeError):
+            raise not_one_object(path, line, text) from None
     keys = dict.fromkeys(key for record in records for key in record)
-    return pa.Table.from_pylist(records, pa.schema([(key, pa.string()) for key in keys]))
+    return pa.RecordBatch.from_pylist(records, pa.schema([(key, pa.string()) for key in keys]))
+
+
+def _is_usable(kind: pa.DataType) -> bool:
+    if hasattr(kind, "value_type"):  # lists and dictionaries
+        return _is_usable(kind.value_type)
+    others = pa.types.is_time, pa.types.is_duration, pa.types.is_float16, pa.types.is_nested
+    return not any(is_other(kind) for is_other in others)
 
 
 def _as_text(column: pa.Array) -> pa.Array:
@@ -106,4 +145,6 @@ def _as_text(column: pa.Array) -> pa.Array:
 
 
 def _written(value: object) -> str | None:
+    if isinstance(value, bytes):  # such as a picture: bytes that are text have been cast
+        return None
     return value if value is None or isinstance(value, str) else json.dumps(value, default=str)
