@@ -12,7 +12,7 @@ from twotower.errors import InputError
 from twotower.steps.plan import parse_as_of
 from twotower.store.folder import Folder
 from twotower.store.records import iso, now
-from twotower.tables.files import DATE, list_files
+from twotower.tables.files import list_files
 
 
 def as_of(context: Context) -> datetime:
@@ -27,7 +27,7 @@ def missing_input(config: Config, moment: datetime) -> str | None:
     if marker and not Folder(marker).exists():
         return f"{marker}: the marker is not there."
     for source in (config.events, config.catalog, config.users):
-        if source and DATE in (source.path or ""):
+        if source and source.is_dated:
             try:
                 list_files(source, moment)
             except InputError as error:

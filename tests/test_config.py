@@ -34,6 +34,7 @@ def test_the_file_is_found_by_the_environment_or_the_current_folder(tmp_path, mo
         (SMALLEST + '[catalog]\npath = "x"\ntxt = []', r"catalog\.txt\. Did you mean text\?"),
         (SMALLEST + "[trian]", r"unknown key trian\. Did you mean train\?"),
         (SMALLEST + '[train]\nlogq = "yes"', r"train\.logq: .*'counts', 'streaming' or 'none'"),
+        (SMALLEST + "[export]\nwhere = {stok = true}", "toml: export.where names stok"),
         ('[events]\npath = "x"', "store is missing"),
         ("store = store", "not valid TOML.*line 1"),
         (SMALLEST.replace('"store"', '"s3://key:secret@bucket"'), "store: .* credentials"),

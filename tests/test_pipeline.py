@@ -87,7 +87,7 @@ def test_bad_input_exits_2_before_training_and_the_live_version_stays(project, f
     reply = project.cli("run", "--as-of", day(DAYS))
     assert reply.status == 2 and all(part in reply.err for part in parts), reply.err
     assert not list(project.folder.glob("work/**/train-*"))
-    assert project.ask(user_id="u1").version == live
+    assert project.ask(user_id="u1").version == live and not project.store.runs.under_way()
 
 
 def test_the_version_id_follows_the_as_of_the_settings_and_the_files(tmp_path):
@@ -158,7 +158,12 @@ def test_a_removed_user_is_in_no_file_of_the_next_night(project):
     strangers = make_events(users=2).assign(user_id=[None] * 5 + ["u1"] * 7, item_id="nowhere")
     project.write("events.parquet", pd.concat([make_events().query("user_id != @gone"), strangers]))
     project.append("[prune]\nkeep = 0\ngrace_hours = 0\n")
+    others = [project.folder / "store" / name / "mine" / "notes" for name in ("runs", "versions")]
+    for file in others:
+        file.parent.mkdir(parents=True)
+        file.touch()
     reply = project.cli("run", "--as-of", day(DAYS))
+    assert all(file.exists() for file in others)
     assert project.ask(user_id=gone).unknown_user
     assert "5 (no user), 7 (item never in the catalogue)" in reply.err
     assert project.store.names() == [project.live]
@@ -175,3 +180,13 @@ def test_a_backfill_is_kept_and_neither_starts_from_nor_faces_its_future(project
     checks = {check.name: check for check in project.store.verdict(reply["version"]).checks}
     assert checks["live version"].passed is None and "future" in checks["live version"].message
     assert project.cli("promote", reply["version"])["live"] == reply["version"]
+
+
+def test_snapshots_may_replace_a_plain_catalogue_and_a_reembed_never_goes_back(project):
+    project.file.write_text(project.file.read_text().replace("items.parquet", "{date}.parquet"))
+    for number in (DAYS - 1, DAYS):
+        project.write(f"{day(number)}.parquet", make_items())
+    assert project.cli("run", "--as-of", day(DAYS))["outcome"] == "promoted"
+    (project.folder / f"{day(DAYS)}.parquet").write_bytes(b"")
+    reply = project.cli("reembed")
+    assert reply.status == 2 and f"with any rows is of {day(DAYS - 1)}" in reply.err

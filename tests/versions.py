@@ -8,6 +8,11 @@ from twotower.store.records import Plan, Seal, now
 from twotower.store.releases import promotion
 
 
+def named(suffix):
+    """A name that a store lists, and so may prune."""
+    return f"20240101T000000Z-{suffix}"
+
+
 def plan_of(name, day=1, **changes):
     as_of = datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=day)
     times = dict.fromkeys(("catalog_time", "planned_at", "night_at"), now())

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from twotower.config import Settings
-from twotower.errors import RefusedError, TwoTowerError
+from twotower.errors import InputError, RefusedError, TwoTowerError
 from twotower.steps.plan import plan_reembed
 from twotower.steps.promote import Outcome, OvertakenError, promote
 from twotower.steps.prune import prune
@@ -64,10 +64,13 @@ def run_step(run: Run, step: str, watch: Watcher = nullcontext) -> None:
                 publish(run, _frozen_steps(run))
             else:
                 _attempt(run, step)
-    except Exception:
+    except Exception as error:
         # A twin of this run may have finished first, and cleaned up the files that we were using.
-        if not is_sealed(run, step):
-            raise
+        if is_sealed(run, step):
+            return
+        if isinstance(error, InputError):  # no retry will come, so prune may have its files
+            run.store.runs.end(run.plan.version)
+        raise
 
 
 def _attempt(run: Run, step: str) -> None:
@@ -122,12 +125,14 @@ def deploy(run: Run, go_live: bool, reason: str, watch: Watcher = nullcontext) -
             outcome = Outcome(run.plan.version, "kept", "it was built with --no-promote")
     except RefusedError as refusal:
         outcome = Outcome(refusal.version, "refused", str(refusal))
-    if run.config.export and run.plan.kind == "nightly" and outcome.outcome == "promoted":
-        _export(Run(run.config, run.store.plan(outcome.version)), watch)
     try:
-        prune(run.config, after=run.plan.version)
-    except (TwoTowerError, OSError) as error:
-        log.warning("Pruning failed, and is left for the next run. %s", error)
+        if run.config.export and run.plan.kind == "nightly" and outcome.outcome == "promoted":
+            _export(Run(run.config, run.store.plan(outcome.version)), watch)
+    finally:
+        try:
+            prune(run.config, after=run.plan.version)
+        except (TwoTowerError, OSError) as error:
+            log.warning("Pruning failed, and is left for the next run. %s", error)
     return outcome
 
 

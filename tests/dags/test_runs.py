@@ -22,7 +22,7 @@ def built(project, monkeypatch):
 def test_a_refusal_fails_the_run_at_once_and_prune_still_runs(project, built, run_dag, capfd):
     failed = Check(name="bestsellers", passed=False, message="recall 0.01, against 0.30")
     project.store.put_verdict(project.store.verdict(built).model_copy(update={"checks": [failed]}))
-    leftover = project.folder / "store" / "runs" / "abandoned"
+    leftover = project.folder / "store" / "runs" / "20240101T000000Z-abandoned"
     leftover.mkdir(parents=True)
     (leftover / "plan.json").touch()
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 from unittest import mock
 
-from tests.versions import plan_of, seal
+from tests.versions import named, plan_of, seal
 from twotower.config import Config
 from twotower.errors import DamagedError, InputError, TwoTowerError
 from twotower.steps.promote import promote
@@ -49,7 +49,7 @@ def racer(environment, config, scratch, number, rounds, barrier, told):
 
     try:
         for day in range(rounds):
-            name, action = f"r{day}-p{number}", rng.choice("nnhhrrpps")
+            name, action = named(f"r{day}-p{number}"), rng.choice("nnhhrrpps")
             if action == "n":
                 store.runs.begin(plan_of(name, day))
                 plan = seal(store, scratch, name, day=day)

@@ -85,13 +85,26 @@ def test_times_may_be_text_and_null_matches_nothing(filters):
 
 
 def test_a_value_is_found_by_its_other_spelling(tmp_path):
-    table = pa.table({"flag": [True, False], "seller": [42.0, 7.0], "shops": [["5", "61"], ["6"]]})
+    table = pa.table(
+        {
+            "flag": [True, False],
+            "seller": [42.0, 7.0],
+            "sizes": [["8.5", "100"], ["9"]],
+            "release": ["1.10", "1.1"],
+            "fit": ["8", "true"],
+            "since": [datetime(2023, 12, 31, 23, tzinfo=UTC), DAYS[0]],
+        }
+    )
     slots = Slots.of(np.arange(2), np.array([2]))
     for number, column in enumerate(table.columns):
         write_column(tmp_path / FILTERS / str(number), column, slots.rows)
-    filters = Filters(tmp_path, table.column_names, slots)
-    for where in ({"flag": 1}, {"flag": {"gt": 0}}, {"seller": "42"}, {"shops": 61}):
-        assert slots.members(filters.subset(where), np.arange(1)).tolist() == [0]
+    filters = Filters(tmp_path, table.column_names, slots, "Europe/Berlin")
+    for where in (
+        {"flag": 1}, {"flag": {"gt": 0}}, {"seller": "42"}, {"release": "1.10"}, {"fit": "8.0"},
+        {"sizes": 100}, {"sizes": 8.5}, {"sizes": {"gt": 9}}, {"since": "2024-01-01"},
+    ):  # fmt: skip
+        assert slots.members(filters.subset(where), np.arange(1)).tolist() == [0], where
+    assert slots.members(filters.subset({"fit": "True"}), np.arange(1)).tolist() == [1]
 
 
 @pytest.mark.parametrize(
@@ -99,6 +112,9 @@ def test_a_value_is_found_by_its_other_spelling(tmp_path):
     [
         ({"colour": "red"}, "'colour' is not filterable"),
         ({"in_stock": "yes"}, "where.in_stock: the column holds true or false"),
+        ({"in_stock": 7}, "where.in_stock"),
+        ({"in_stock": {"lt": 50}}, "where.in_stock"),
+        ({"tags": "EU|UK"}, "| stands between values"),
         ({"price": "cheap"}, "where.price"),
         ({"price": True}, "where.price: the column holds numbers"),
         ({"price": {"lt": "50"}}, "where.price"),

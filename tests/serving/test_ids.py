@@ -20,7 +20,7 @@ def table(folder, ids):
 @pytest.mark.parametrize("known", [[], ["7"], ["0104257", "104257", "é", "a b", "'; --", "\0"]])
 def test_ids_are_text_and_unknown_ones_have_no_row(tmp_path, known):
     ids, order = table(tmp_path, known)
-    asked = ["07", *known, "", *known, "104257.0"]
+    asked = ["07", *known, "", *known, "0104257.0"]
     assert ids.rows(asked).tolist() == [order.index(a) if a in known else -1 for a in asked]
     assert ids.names(np.arange(len(known))) == order
 
@@ -33,3 +33,8 @@ def test_ids_that_share_a_stored_key_are_told_apart(tmp_path):
     assert ids.rows([second, first]).tolist() == [order.index(second), order.index(first)]
     (tmp_path / "one").mkdir()
     assert table(tmp_path / "one", [first])[0].rows([second, first]).tolist() == [-1, 0]
+
+
+def test_an_id_may_be_spelt_as_a_spreadsheet_saved_it(tmp_path):
+    ids, order = table(tmp_path, ["17850", "1.5"])
+    assert ids.rows(["17850.0", " 17850 ", "1.50"]).tolist() == [order.index("17850")] * 2 + [-1]

@@ -5,9 +5,11 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pytest
 
+from tests.versions import plan_of
+from twotower.config import Settings
 from twotower.steps.validate.quality import against_bestsellers, against_live, decline
-from twotower.steps.validate.shifts import Activity, last_day
-from twotower.store.records import Quality
+from twotower.steps.validate.shifts import Activity, history, last_day
+from twotower.store.records import Manifest, Quality
 
 HOURS = np.arange(24 * 70)
 
@@ -36,6 +38,21 @@ def test_a_day_that_is_missing_cut_short_or_thin_is_refused(fault):
     live = seen(users, as_of - 24)
     users[as_of - (12 if fault == "cut at noon" else 24) :] //= 10 if "tenth" in fault else 1000
     assert last_day(seen(users, as_of), [live], 0.2).passed is False
+
+
+@pytest.mark.parametrize(
+    ("days", "kept", "where", "passed"),
+    [(100, 0.8, {}, True), (100, 0.78, {}, False), (2, 0.35, {}, True), (100, 0.1, {"a": 1}, None)],
+)
+def test_history_may_shrink_as_days_roll_out_or_the_config_asks(days, kept, where, passed):
+    def night(day, share, where):
+        facts = {"events": 1000 * share, "users": 500, "first_time": 0, "last_time": days * 864e8}
+        plan = plan_of("v", day)
+        settings = Settings(events={"path": "/events", "where": where})
+        plan = plan.model_copy(update={"settings": settings})
+        return Manifest(plan=plan, files={}, facts={"prepare": facts}, seconds={})
+
+    assert history(night(2, kept, where), night(1, 1, {}), 0.2).passed is passed
 
 
 def test_an_equal_model_passes_and_a_worse_one_does_not():

@@ -1,11 +1,13 @@
 """The gate, on real versions that were spoilt as real pipelines spoil them."""
 
+from datetime import datetime
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.project import DAYS, day, events_before, make_items
-from tests.versions import copy_version
+from tests.versions import copy_version, make_live
 from twotower.index.record import RECORD, Record
 from twotower.serving.arrow import map_batches, write_table
 from twotower.steps import embed
@@ -117,7 +119,7 @@ def test_an_index_that_misses_its_recall_is_refused(project, monkeypatch):
 
 
 def test_a_bad_export_is_refused_on_each_count(project):
-    events = events_before(day(DAYS - 2))
+    events = events_before(day(DAYS - 2)).query(f"timestamp > '{day(20)}T00:00Z'")
     events.loc[events.index[::5], "user_id"] = None
     project.write("events.parquet", events)
     project.write("items.parquet", make_items(160).assign(price=np.nan, in_stock=False))
@@ -125,5 +127,11 @@ def test_a_bad_export_is_refused_on_each_count(project):
     assert (reply.status, project.live) == (3, live)
     assert failed(project, reply["version"]) >= {
         "catalogue size", "filled columns", "filter columns", "rows left out", "last day",
+        "history",
     }  # fmt: skip
     assert "160 items; the live version has 240" in reply.err
+
+    # No newer release can be compared with it, so none lifts the refusal.
+    later = datetime.fromisoformat(f"{day(DAYS + 1)}T00:00Z")
+    make_live(project.store, copy_version(project.store, project.store, "later", as_of=later))
+    assert project.cli("promote", reply["version"]).status == 3

@@ -4,10 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import xxhash
+from pyspark.sql import functions as F
 
 from tests.project import DAYS, Project, day, make_events, make_items
 from twotower.pipeline import run_step
 from twotower.steps.plan import parse_as_of, plan_night
+from twotower.steps.prepare.catalog import with_departed
 from twotower.steps.prepare.renumber import new_rows
 from twotower.steps.run import Run
 
@@ -87,3 +89,13 @@ def test_ids_that_share_a_key_keep_their_own_histories(tmp_path):
         (tmp_path / name).mkdir()
         pd.DataFrame({"key": keys, "item_id": list(ids)}).to_parquet(tmp_path / name / "0.parquet")
     assert new_rows(tmp_path / "old", tmp_path / "new").tolist() == [1, 3, 4]
+
+
+@pytest.mark.parametrize(("today", "kept"), [([3.0, 4.0], [1.0, 2.0]), ([3.0], None)])
+def test_a_departed_item_keeps_its_vector_while_the_length_stays(spark, today, kept):
+    def items(name, vector):
+        return spark.range(1).select(F.lit(name).alias("item_id"), F.lit(vector).alias("vector:v"))
+
+    remembered = items("sold", [1.0, 2.0]).withColumn("listed", F.lit(True))
+    rows = with_departed(items("new", today), remembered, None).collect()
+    assert sorted(map(tuple, rows)) == [("new", today, True), ("sold", kept, False)]

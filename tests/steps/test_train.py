@@ -53,10 +53,10 @@ def test_two_workers_on_loopback_learn_from_attributes_and_context(spark, tmp_pa
     events = make_events(users=4000, each=3)
     number = events.user_id.str[1:].astype(int)
     events["store"] = ("s" + (number % 8).astype(str)).where(number >= 2000)
-    more = 'workers = 2\n[users]\npath = "users.parquet"\ncategorical = ["club"]\n'
+    more = 'workers = 2\n[users]\npath = "users.parquet"\ncategorical = ["club", "store"]\n'
     project = Project.create(tmp_path, events, more=more)
     clubs = {"user_id": [f"u{u}" for u in range(2000)], "club": [f"c{u % 8}" for u in range(2000)]}
-    project.write("users.parquet", pd.DataFrame(clubs))
+    project.write("users.parquet", pd.DataFrame(clubs).assign(store="home"))
     config = project.file.read_text().replace("[events]\n", '[events]\ncontext = ["store"]\n')
     project.file.write_text(config)
 

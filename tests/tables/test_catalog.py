@@ -75,7 +75,7 @@ def test_a_filters_values_decide_its_type(read, tmp_path):
         "yes": (["Yes", "n"], [True, False]),
         "count": ([1, 0], [1.0, 0.0]),
         "money": ([Decimal("2.50"), Decimal("3.00")], [2.5, 3.0]),
-        "digits": (["12", "NULL"], [12.0, None]),
+        "release": (["1.1", "1.10"], ["1.1", "1.10"]),
         "long": ([2**60 + 1, 5], [str(2**60 + 1), "5"]),
         "size": (["38", "XL"], ["38", "XL"]),
         "region": (["NA", "EU"], ["NA", "EU"]),

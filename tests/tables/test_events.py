@@ -20,7 +20,7 @@ def one_event(user, **more):
 
 
 def test_ids_are_text_from_every_format(read, tmp_path):
-    rows = ["17850.0,0104257", " 17850 ,104257", ",1.10", "NA,12E45", "1.2345678E7, "]
+    rows = ["17850.0,0104257", " 17850 ,104257", ",1.10", "Na,12E45", "1.2345678E7, "]
     save(tmp_path / "a.csv", HEAD + "".join(f"\n{row},2024-05-01" for row in rows))
     records = [(12345678.0, "007"), (2**63 + 1, 7), (float("nan"), 1.5)]
     lines = (json.dumps({"User ID": u, "item_id": i, "timestamp": MAY}) for u, i in records)
@@ -28,10 +28,18 @@ def test_ids_are_text_from_every_format(read, tmp_path):
     ids = {"user_id": [123456789.0, float("nan")], "item_id": pa.array([2**63, 0], pa.uint64())}
     save(tmp_path / "c.parquet", ids | {"timestamp": [MAY, MAY]})
     assert {row[:2] for row in read.events(tmp_path)} == {
-        ("17850", "0104257"), ("17850", "104257"), (None, "1.10"), ("NA", "12E45"),
+        ("17850", "0104257"), ("17850", "104257"), (None, "1.10"), ("Na", "12E45"),
         ("12345678", None), ("12345678", "007"), (str(2**63 + 1), "7"), (None, "1.5"),
         ("123456789", str(2**63)), (None, "0"),
     }  # fmt: skip
+
+
+def test_na_is_no_id_among_numbers_and_is_one_among_words(read, tmp_path):
+    rows = ["7,NA", "NA,mug", "NULL,mug", r"8,\N"]
+    file = save(tmp_path / "e.csv", HEAD + "".join(f"\n{row},2024-05-01" for row in rows))
+    assert [row[:2] for row in read.events(file)] == [
+        ("7", "NA"), ("8", None), (None, "mug"), (None, "mug"),
+    ]  # fmt: skip
 
 
 def test_an_id_that_lost_digits_is_refused(read, tmp_path):

@@ -32,8 +32,7 @@ def main(args: argparse.Namespace) -> None:
     except ValueError as error:
         raise InputError(f"The folder to export to: {error}.") from None
     store = Store(config.store)
-    if not (version := args.version or store.log.live()):
-        raise InputError(f"{store.location} has no live version to export. Run `twotower run`.")
+    version = args.version or store.live()
     run = Run(config, store.manifest(version).plan)
     with show_progress("export"):
         facts = export_vectors(run, target) if args.vectors else export_lists(run, target, request)

@@ -18,7 +18,7 @@ def add(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     from pydantic import ValidationError
 
-    from twotower.config import _explain
+    from twotower.config import explain
     from twotower.config.inputs import Catalog, Events
     from twotower.errors import InputError
     from twotower.tables.draft import draft
@@ -32,7 +32,7 @@ def main(args: argparse.Namespace) -> None:
         catalog = Catalog(path=args.catalog, encoding=args.encoding) if args.catalog else None
         config = draft(events, catalog, file.parent.resolve())
     except ValidationError as error:
-        raise InputError(_explain(error.errors()[0])) from None
+        raise InputError(explain(error.errors()[0])) from None
     except WrongEncodingError as error:
         raise InputError(f"{error}\nFor `twotower init`, pass it as --encoding.") from None
     file.parent.mkdir(parents=True, exist_ok=True)

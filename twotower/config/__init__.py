@@ -4,9 +4,9 @@ import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from twotower.config.export import Export
 from twotower.config.index import Index
@@ -32,6 +32,15 @@ class Settings(Section):
     rank: Rank | None = None
     serve: Serve = Serve()
 
+    @property
+    def context_roles(self) -> dict[str, list[str]]:
+        """The columns that a request's `context` may name, by how the user tower reads them."""
+        return {
+            "context": self.events.context,
+            "numeric": self.users.numeric if self.users else [],
+            "categorical": self.users.categorical if self.users else [],
+        }
+
 
 class Config(Settings):
     """The whole file: the settings, and where and when they are used."""
@@ -45,6 +54,18 @@ class Config(Settings):
     prune: Prune = Prune()
     schedule: Schedule = Schedule()
     spark: Spark = Spark()
+
+    @model_validator(mode="after")
+    def _export_names_known_columns(self) -> Self:
+        """Now, and not once the version is live."""
+        filters = self.catalog.filterable if self.catalog else []
+        labels = [*filters, *(self.catalog.categorical if self.catalog else [])]
+        for key, known in (("where", filters), ("max_per", labels)):
+            if unknown := [n for n in getattr(self.export, key, ()) if n not in known]:
+                raise ValueError(
+                    f"export.{key} names {unknown[0]}, which is not in catalog.filterable"
+                )
+        return self
 
     @property
     def settings(self) -> Settings:
@@ -66,15 +87,15 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
     try:
         return Config.model_validate(table, context={"base": file.parent.resolve()})
     except ValidationError as error:
-        raise InputError("\n".join(f"{file}: {_explain(e)}" for e in error.errors())) from None
+        raise InputError("\n".join(f"{file}: {explain(e)}" for e in error.errors())) from None
 
 
-def _explain(problem: Any) -> str:
+def explain(problem: Any) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "missing":
         return f"{key} is missing."
     if problem["type"] != "extra_forbidden":
-        return f"{key}: {problem['msg'].removeprefix('Value error, ')}."
+        return f"{key}: {problem['msg'].removeprefix('Value error, ')}.".removeprefix(": ")
     *tables, name = problem["loc"]
     section: Any = Config
     for table in tables:

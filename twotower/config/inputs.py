@@ -10,6 +10,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from twotower.config.section import Location, Section
 
+DATE = "{date}"
 RANGES = ("lt", "lte", "gt", "gte")
 
 
@@ -35,6 +36,10 @@ class Source(Section):
     def name(self) -> str:
         """What messages call this source."""
         return self.path or f"table {self.table}"
+
+    @property
+    def is_dated(self) -> bool:
+        return DATE in (self.path or "")
 
     @property
     def section(self) -> str:

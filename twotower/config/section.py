@@ -1,5 +1,6 @@
 """What every table of twotower.toml has in common."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -16,7 +17,7 @@ def resolve(location: str, base: Path) -> str:
     if not location:
         raise ValueError("is empty")
     if "://" not in location:
-        return str(base.absolute() / Path(location).expanduser())
+        return str(base.absolute() / os.path.expanduser(location))  # noqa: PTH111 (never raises)
     url = urlsplit(location)
     if url.password or ":" in location.partition("://")[2].rpartition("@")[0] or "=" in url.query:
         raise ValueError("a URL may not hold credentials or options; set them in the environment")

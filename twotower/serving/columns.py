@@ -4,7 +4,10 @@ Any condition is then some ranges of value numbers. A plain column stores each s
 often in one byte. A list-valued column stores the slots of each value.
 """
 
+import operator
+import re
 from bisect import bisect_left, bisect_right
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twotower.index.lists import mapped
-from twotower.index.slots import pack
+from twotower.index.slots import pack, spans
 from twotower.serving.arrow import map_batches, write_table
 
+NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+COMPARE = {
+    None: operator.eq, "lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge,
+}  # fmt: skip
+NO_RANGES = np.empty((0, 2), np.int64)
 COMPARED = 16  # up to this many ranges, a pass for each beats a table lookup for every slot
 
 
@@ -49,51 +57,61 @@ class Column:
         self._values = values.view(pa.int64()) if pa.types.is_timestamp(self.type) else values
         self._slots = slots
         self._arrays = {file.stem: mapped(file) for file in folder.glob("*.npy")}
+        self.is_list = "starts" in self._arrays
+        self.is_text = self.type in (pa.string(), pa.large_string())
 
     def __len__(self) -> int:
         return len(self._values)
 
-    def ends(self) -> list[Any]:
-        """The least and the greatest value."""
-        return [_plain(self._values[0]), _plain(self._values[-1])]
+    @cached_property
+    def numerals(self) -> np.ndarray | None:
+        """The values of a text column as numbers, if all are. A list of numbers is stored so."""
+        if not pc.all(pc.match_substring_regex(self._values, f"^{NUMERAL.pattern}$")).as_py():
+            return None
+        return self._values.cast(pa.float64()).to_numpy()
 
-    def span(self, value: Any) -> tuple[int, int]:
-        """How many distinct values are below this one, and how many are at most this one."""
+    def has(self, value: Any) -> bool:
+        return bool(len(self.where(None, value)))
+
+    def where(self, comparison: str | None, value: Any) -> np.ndarray:
+        """[ranges, 2]: the numbers of the values that compare so with this one, or equal it."""
+        if self.is_text and not isinstance(value, str):
+            assert self.numerals is not None
+            numbers = np.flatnonzero(COMPARE[comparison](self.numerals, value))
+            return np.stack([numbers, numbers + 1], axis=1)
         below = bisect_left(self._values, value, key=_plain)
-        return below, bisect_right(
-            self._values, value, below, min(below + 1, len(self)), key=_plain
-        )
+        through = bisect_right(self._values, value, below, min(below + 1, len(self)), key=_plain)
+        low = {None: below, "gte": below, "gt": through}.get(comparison, 0)
+        high = {None: through, "lte": through, "lt": below}.get(comparison, len(self))
+        return np.array([[low, high]] if low < high else NO_RANGES)
 
-    def matching(self, spans: list[tuple[int, int]]) -> np.ndarray:
+    def matching(self, ranges: np.ndarray) -> np.ndarray:
         """A bit for each slot with a value whose number is in one of the ranges."""
-        spans = _joined(spans)
-        if "numbers" in self._arrays and len(spans) > COMPARED:
+        lows, highs = _joined(ranges)
+        if self.is_list:
+            mask, starts = np.zeros(self._slots, np.bool_), self._arrays["starts"]
+            for start, stop in zip(starts[lows].tolist(), starts[highs].tolist(), strict=True):
+                mask[self._arrays["slots"][start:stop]] = True
+            return pack(mask)
+        numbers, bits = self._arrays["numbers"], np.zeros(self._slots // 64, np.uint64)
+        if len(lows) > COMPARED:
             wanted = np.zeros(len(self) + 1, np.bool_)
-            for low, high in spans:
-                wanted[low:high] = True
-            return pack(wanted[self._arrays["numbers"]])
-        if "numbers" in self._arrays:
-            numbers, bits = self._arrays["numbers"], np.zeros(self._slots // 64, np.uint64)
-            for low, high in spans:
-                if high == low + 1:
-                    bits |= pack(numbers == low)
-                else:
-                    bits |= pack(numbers < high) & (pack(numbers >= low) if low else ~np.uint64(0))
-            return bits
-        mask, starts = np.zeros(self._slots, np.bool_), self._arrays["starts"]
-        for low, high in spans:
-            mask[self._arrays["slots"][starts[low] : starts[high]]] = True
-        return pack(mask)
+            wanted[spans(lows, highs - lows)] = True
+            return pack(wanted[numbers])
+        for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
+            if high == low + 1:
+                bits |= pack(numbers == low)
+            else:
+                bits |= pack(numbers < high) & (pack(numbers >= low) if low else ~np.uint64(0))
+        return bits
 
 
-def _joined(spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
+def _joined(ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Neighbouring ranges as one, so that "all but a few values" takes a few passes."""
-    joined: list[tuple[int, int]] = []
-    for low, high in sorted(spans):
-        if joined and low <= joined[-1][1]:
-            low = joined.pop()[0]
-        joined.append((low, high))
-    return joined
+    lows, highs = ranges[ranges[:, 0].argsort()].T
+    firsts, lasts = np.ones((2, len(lows)), np.bool_)
+    firsts[1:] = lasts[:-1] = lows[1:] > highs[:-1]
+    return lows[firsts], highs[lasts]
 
 
 def _plain(scalar: pa.Scalar) -> Any:

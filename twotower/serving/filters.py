@@ -1,12 +1,12 @@
 """`where`: check it against the filterable columns, and turn it into a set of items."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial, reduce
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -14,11 +14,11 @@ import pyarrow as pa
 from twotower.config.inputs import RANGES
 from twotower.errors import InputError
 from twotower.index.slots import Slots, Subset
-from twotower.serving.columns import Column
+from twotower.serving.columns import NO_RANGES, NUMERAL, Column
 from twotower.serving.times import micros
+from twotower.tables.spelling import as_label
 
 FILTERS = "filters"
-NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 REMEMBERED = 16  # conditions, and whole filters: each takes a bit for every item
 
 
@@ -30,7 +30,9 @@ class Condition(NamedTuple):
 
 
 class Filters:
-    def __init__(self, folder: Path, names: list[str], slots: Slots) -> None:
+    def __init__(self, folder: Path, names: list[str], slots: Slots, timezone: str = "UTC") -> None:
+        """A time with no zone is in the catalogue's, as it would be in the catalogue's file."""
+        self._zone = ZoneInfo(timezone)
         # Folders are numbered, because a column's name may be any text.
         self._columns = {
             name: Column(folder / FILTERS / str(number), len(slots.rows))
@@ -55,51 +57,70 @@ class Filters:
                 f"{', '.join(self._columns) or 'nothing'}; add the column to catalog.filterable."
             )
         field, column = f"where.{name}", self._columns[name]
+        read: Callable[[Any], Any] = partial(_value, field, column)
+        if pa.types.is_timestamp(column.type):
+            read = partial(micros, field, zone=self._zone)
         if not isinstance(wanted, Mapping):
             values = wanted if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
-            return [Condition(name, None, tuple(_value(field, column, one) for one in values))]
+            return [Condition(name, None, tuple(map(read, values)))]
         if not wanted or any(key not in RANGES for key in wanted):
             raise InputError(f"{field}: found {wanted!r:.60}. Compare with {', '.join(RANGES)}.")
-        if column.type == pa.string() and len(column):
-            raise InputError(f"{field}: only numbers and times compare. Give a value or a list.")
-        return [Condition(name, key, (_value(field, column, wanted[key], True),)) for key in wanted]
+        if not pa.types.is_timestamp(column.type):
+            read = partial(_bound, field, column)
+        return [Condition(name, key, (read(wanted[key]),)) for key in wanted]
 
 
-def _value(field: str, column: Column, value: Any, bound: bool = False) -> Any:
+def _value(field: str, column: Column, value: Any) -> Any:
     """The value in the column's type.
 
-    That type follows from the catalogue's values, not from its file format: 0 and 1 are read as
-    false and true, and a seller "42" as a number. So each is also found by its other spelling.
+    That type follows from the catalogue's values: 0 and 1 are read as false and true, and a
+    seller "42" as a number. So each is also found by its other spelling.
     """
-    if pa.types.is_timestamp(column.type):
-        return micros(field, value)
     boolean, text = isinstance(value, bool | np.bool_), isinstance(value, str)
-    number = isinstance(value, Real) and not boolean and value <= math.inf
     if column.type == pa.bool_():
-        fits, holds = boolean or number, "true or false"
-    elif column.type == pa.float64():
-        if text and not bound and NUMERAL.fullmatch(value):
+        fits, holds = boolean or (_is_number(value) and value in (0, 1)), "true or false"
+    elif not column.is_text:
+        if text and NUMERAL.fullmatch(value):
             return float(value)
-        fits, holds = number, "numbers"
+        fits, holds = _is_number(value), "numbers"
+    elif text:
+        if "|" in value and column.is_list and not column.has(value):
+            raise InputError(f"{field}: in this column, | stands between values. Give a list.")
+        return as_label(value)
     elif not len(column):  # a column that is all null has no type to go by
-        fits, holds = boolean or number or text, "nothing"
+        return "" if boolean or _is_number(value) else _refuse(field, "nothing", value)
     else:
-        if number and isinstance(value, Integral) and all(map(NUMERAL.fullmatch, column.ends())):
-            return str(value)
-        fits, holds = text, "text"
-    if not fits:
-        raise InputError(f"{field}: the column holds {holds}, but found {value!r:.60}.")
-    return value
+        fits, holds = _is_number(value) and column.numerals is not None, "text"
+        if fits and isinstance(value, Integral):
+            return str(value)  # a double would lose a long one's last digits
+    return value if fits else _refuse(field, holds, value)
+
+
+def _bound(field: str, column: Column, value: Any) -> Any:
+    if column.is_text and len(column) and column.numerals is None:
+        raise InputError(
+            f"{field}: only numbers and times compare. Give a value or a list, or name the column "
+            "in catalog.numeric."
+        )
+    if not column.is_text and isinstance(value, str):
+        _refuse(field, "no text", value)
+    if not column.is_text or not len(column):
+        return _value(field, column, value)
+    return value if _is_number(value) else _refuse(field, "numbers", value)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and value <= math.inf
+
+
+def _refuse(field: str, holds: str, value: Any) -> NoReturn:
+    raise InputError(f"{field}: the column holds {holds}, but found {value!r:.60}.")
 
 
 def _bits(columns: dict[str, Column], condition: Condition) -> np.ndarray:
     column = columns[condition.column]
-    spans = [column.span(value) for value in set(condition.values)]
-    if condition.comparison:
-        [(below, through)] = spans
-        lower = {"gt": through, "gte": below}.get(condition.comparison, 0)
-        spans = [(lower, {"lt": below, "lte": through}.get(condition.comparison, len(column)))]
-    return column.matching([(low, high) for low, high in spans if low < high])
+    ranges = [column.where(condition.comparison, value) for value in set(condition.values)]
+    return column.matching(np.concatenate([NO_RANGES, *ranges]))
 
 
 def _subset(

@@ -9,6 +9,7 @@ import xxhash
 
 from twotower.errors import DamagedError
 from twotower.serving.arrow import map_batches, write_table
+from twotower.tables.spelling import as_id
 
 SEED = 42  # Spark's xxhash64
 
@@ -35,10 +36,13 @@ class Ids:
 
     def rows(self, ids: list[str]) -> np.ndarray:
         """Each id's row, or -1. A repeated id is looked up once."""
-        distinct = dict.fromkeys(ids)
+        distinct = list(dict.fromkeys(ids))
+        rows = self._find(distinct)
+        if len(missed := np.flatnonzero(rows < 0)):
+            rows[missed] = self._find([as_id(distinct[place]) for place in missed.tolist()])
         if len(distinct) == len(ids):
-            return self._find(ids)
-        found = dict(zip(distinct, self._find(list(distinct)).tolist(), strict=True))
+            return rows
+        found = dict(zip(distinct, rows.tolist(), strict=True))
         return np.fromiter(map(found.__getitem__, ids), np.int64, len(ids))
 
     def _find(self, ids: list[str]) -> np.ndarray:

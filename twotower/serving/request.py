@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from datetime import datetime
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from twotower.config import Settings
 from twotower.errors import InputError
+from twotower.tables.spelling import as_label
 
 Time = datetime | str | np.datetime64
 
@@ -162,9 +163,7 @@ def checked_context(context: Mapping[str, Any] | None, settings: Settings) -> di
     """By `ROLE:NAME`, in the types that the user tower trained on."""
     if not context:
         return {}
-    roles = {"context": settings.events.context}
-    if settings.users:
-        roles |= {"categorical": settings.users.categorical, "numeric": settings.users.numeric}
+    roles = settings.context_roles
     known = [name for names in roles.values() for name in names]
     if unknown := [name for name in context if name not in known]:
         raise InputError(
@@ -188,9 +187,8 @@ def _cell(name: str, role: str, value: Any) -> Any:
         return float(value)
     many = role == "categorical" and isinstance(value, list | tuple)
     values = value if many else [value]
-    # As Spark spells them when it reads such a column as text.
-    texts = [str(one).lower() if isinstance(one, Integral | np.bool_) else one for one in values]
+    texts = [str(one) if isinstance(one, Real | np.bool_) else one for one in values]
     if not all(isinstance(text, str) for text in texts):
         refuse(name, value, "text")
-    texts = checked_ids(name, texts)
+    texts = list(map(as_label, checked_ids(name, texts)))
     return texts if role == "categorical" else texts[0]

@@ -11,7 +11,6 @@ from typing import Any, Self
 import faiss
 import torch
 
-from twotower.errors import TwoTowerError
 from twotower.serving.request import Request, Result, checked_ids
 from twotower.serving.version import Version
 from twotower.store.store import Store
@@ -46,7 +45,7 @@ class Retriever:
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._followers: dict[int, threading.Thread] = {}
-        self._current = self._open(self._live() if version is None else version)
+        self._current = self._open(self._store.live() if version is None else version)
         self._follow()
 
     @property
@@ -85,7 +84,7 @@ class Retriever:
             return
         self._follow()
         with self._lock:
-            if (live := self._live()) != self._current.name:
+            if (live := self._store.live()) != self._current.name:
                 self._current = self._open(live)
                 log.info("Serving version %s", live)
 
@@ -101,13 +100,6 @@ class Retriever:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _live(self) -> str:
-        if live := self._store.log.live():
-            return live
-        raise TwoTowerError(
-            f"{self._store.location}: nothing has been released yet. Run `twotower run` first."
-        )
-
     def _open(self, version: str) -> Version:
         folder, manifest = self._store.fetch(version)
         return Version(folder, manifest.plan)
@@ -117,7 +109,7 @@ class Retriever:
         if os.getpid() in self._followers or self._pinned or self._stop.is_set():
             return
         if self._followers and not self._store.objects.root:
-            self._live()  # raises after a fork: better than to serve one version for ever
+            self._store.live()  # raises after a fork: better than to serve one version for ever
         stop = threading.Event()
         arguments = (weakref.ref(self), stop, self._poll_seconds)
         follower = threading.Thread(target=_poll, args=arguments, name="twotower", daemon=True)
@@ -132,7 +124,7 @@ def _poll(reference: "weakref.ref[Retriever]", stop: threading.Event, seconds: f
     while not stop.wait(seconds) and (retriever := reference()):
         live = None
         try:
-            live = retriever._live()
+            live = retriever._store.live()
             if live != failed or time.monotonic() >= retry_at:
                 retriever.refresh()
         except Exception as error:  # whatever went wrong, the old version still serves

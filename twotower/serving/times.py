@@ -1,7 +1,7 @@
 """A request's times, as the epoch microseconds that a version works in."""
 
 from contextlib import suppress
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,14 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 
 
-def micros(field: str, value: Any) -> int:
-    """A time with no zone is UTC. A bare number is refused: its unit would be a guess."""
+def micros(field: str, value: Any, zone: tzinfo = UTC) -> int:
+    """`zone` is for a time that has none. A bare number is refused: its unit would be a guess."""
     moment = value.astype("datetime64[us]").item() if isinstance(value, np.datetime64) else value
     with suppress(ValueError, TypeError):
         if not isinstance(moment, datetime):
             moment = datetime.fromisoformat(str(moment) if isinstance(moment, date) else moment)
         return int(
-            ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - EPOCH) // MICROSECOND
+            ((moment if moment.tzinfo else moment.replace(tzinfo=zone)) - EPOCH) // MICROSECOND
         )
     raise InputError(
         f'{field}: {value!r:.60} is not a time. Give a datetime, or text like "2026-01-31T09:00Z".'

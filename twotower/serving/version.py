@@ -57,9 +57,10 @@ class Version:
             self.lists = Lists(folder)
             self.items = Ids(folder / ITEM_IDS)
             self.users = Users(folder)
-            self.filters = Filters(folder, self.record.filters, self.lists.slots)
+            catalog = plan.settings.catalog
+            zone, names = (catalog.timezone, catalog.categorical) if catalog else ("UTC", [])
+            self.filters = Filters(folder, self.record.filters, self.lists.slots, zone)
             self.labels = open_labels(folder, plan.settings)
-            names = plan.settings.catalog.categorical if plan.settings.catalog else []
             self.categories = {name: self.labels[name] for name in names}
             self.ranker = open_ranker(folder, self.lists.vectors, self.categories)
         except (OSError, ValueError, RuntimeError) as error:

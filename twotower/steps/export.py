@@ -40,7 +40,8 @@ def export(run: Run) -> Facts:
     assert run.config.export
     settings, root = run.config.export, Folder(run.config.export.path)
     request = Request(**settings.model_dump(exclude={"path", "keep"}))
-    target, owner = root / run.plan.version, digest(run.config.store)
+    # The log's first entry names the store wherever it is moved.
+    target, owner = root / run.plan.version, digest(str(run.store.log.entry(1).at))
     stamp = {"store": owner, "request": digest(settings.model_dump_json(exclude={"path", "keep"}))}
     facts = marker(target)
     if facts and facts.get("store") == owner and facts.get("request") != stamp["request"]:

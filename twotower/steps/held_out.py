@@ -82,11 +82,11 @@ def _example(user: pa.Table, listed: np.ndarray, exclude_seen: bool) -> Example:
     targets = np.unique(items[cut:])
     targets = targets[listed[targets]]
     context = {}
-    for name in user.column_names:
-        role, _, key = name.partition(":")
-        value = user[name][0][cut] if role == "context" else user[name][0]
-        if key and value.is_valid:
-            context[key] = value.as_py()
+    # A request gives a name one value, so where it has several roles, the strictest one's is used.
+    for role in ("categorical", "numeric", "context"):
+        for name in (name for name in user.column_names if name.startswith(f"{role}:")):
+            value = user[name][0][cut] if role == "context" else user[name][0]
+            context[name.partition(":")[2]] = value.as_py()
     moments = times.astype("datetime64[us]")
     return Example(
         user_id=user["user_id"][0].as_py(),

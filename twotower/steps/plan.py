@@ -26,11 +26,11 @@ def parse_as_of(text: str) -> datetime:
     """A date is its 00:00 UTC, and a time with no zone is UTC."""
     try:
         moment = datetime.fromisoformat(text.strip())
-    except ValueError:
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
         raise InputError(
             f"The as-of {text!r} is not an ISO date or time, like 2026-03-31 or 2026-03-31T06:00Z."
         ) from None
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = False) -> Plan:
@@ -42,7 +42,7 @@ def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = Fals
     inputs = {
         name: input_files(config, source, as_of) for name, source in sources.items() if source
     }
-    dated = settings.catalog and "{date}" in (settings.catalog.path or "")
+    dated = settings.catalog and settings.catalog.is_dated
     if settings.rank:
         with needs_extra("rank"):  # now, and not after the training
             import lightgbm  # noqa: F401
@@ -71,9 +71,7 @@ def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = Fals
 def plan_reembed(config: Config, towers: str | None = None) -> Plan:
     """Plan the live towers, or those of a version that is not live yet, on the newest catalogue."""
     store, started = Store(config.store), now()
-    name = towers or store.log.live()
-    if name is None:
-        raise InputError(f"{store.location} has no live version to re-embed. Run `twotower run`.")
+    name = towers or store.live()
     parent = store.manifest(name).plan
     if config.catalog is None:
         raise InputError("A re-embed reads the catalogue, and the config has no [catalog].")
@@ -88,6 +86,12 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
     if waiting := _differences(_flat(settings), _flat(config.settings)):
         log.warning("A re-embed keeps its towers, so the next night applies: %s.", waiting)
     catalog_time = newest_snapshot(catalog) or started
+    if catalog.is_dated and parent.reads_snapshot and catalog_time < parent.catalog_time:
+        raise InputError(
+            f"{catalog.name}: the newest snapshot with any rows is of {catalog_time:%Y-%m-%d}, and "
+            f"{name} has that of {parent.catalog_time:%Y-%m-%d}.\n"
+            "A re-embed never goes back to an older catalogue. Restore or finish the newer one."
+        )
     return _begin(
         store,
         (name, towers is not None),

@@ -11,6 +11,7 @@ from twotower.store.records import Plan
 from twotower.store.releases import (
     brings_new_towers,
     live_plan,
+    must_catch_up,
     obstacle,
     promotion,
     warn_of_older_catalog,
@@ -80,7 +81,7 @@ def promote(run: Run, reason: str, by_hand: bool = False, force: bool = False) -
 
 def _check_not_overtaken(plan: Plan, live: Plan, by_hand: bool, blocked: bool) -> None:
     if brings_new_towers(plan):
-        if not blocked and plan.night > live.night and plan.has_older_catalog_than(live):
+        if not blocked and must_catch_up(plan, live):
             raise OvertakenError(plan.version, live.version, towers=plan.version)
     elif blocked and not by_hand and live.has_older_catalog_than(plan):
         # This re-embed's parent is gone, but the items that it withdraws must still go.

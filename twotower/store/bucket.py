@@ -11,7 +11,7 @@ import obstore
 from obstore.exceptions import AlreadyExistsError
 from obstore.store import from_url
 
-from twotower.errors import TwoTowerError
+from twotower.errors import InputError, TwoTowerError
 from twotower.store.objects import Listing, Objects
 
 # The library's default keeps trying for three minutes, which would look like a hang.
@@ -22,8 +22,11 @@ _first_process = cache(os.getpid)
 class Bucket(Objects):
     def __init__(self, location: str) -> None:
         super().__init__(location)
-        with self._errors():
-            self._client = from_url(location, retry_config=RETRIES)
+        try:
+            with self._errors():
+                self._client = from_url(location, retry_config=RETRIES)
+        except TwoTowerError as error:  # nothing was sent yet, so the URL or a setting is wrong
+            raise InputError(str(error)) from None
 
     @property
     def _store(self) -> Any:

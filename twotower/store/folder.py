@@ -13,12 +13,16 @@ from pathlib import Path
 
 from pyarrow import NativeFile, fs
 
+from twotower.errors import InputError
 from twotower.store.disk import sync
 
 
 @cache
 def _filesystem(root: str) -> fs.FileSystem:
-    return fs.FileSystem.from_uri(root.replace("s3a://", "s3://"))[0]
+    try:
+        return fs.FileSystem.from_uri(root.replace("s3a://", "s3://"))[0]
+    except ValueError as error:
+        raise InputError(f"{root}: {error}.\nGive a folder, or a URL that pyarrow opens.") from None
 
 
 @dataclass(frozen=True)

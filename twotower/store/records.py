@@ -1,5 +1,6 @@
 """The JSON records of a store."""
 
+import re
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -10,6 +11,8 @@ from twotower.config.operations import Gate
 
 FORMAT = 1
 Facts = dict[str, Any]
+# A store's folder may hold other people's files too. Only names like these are ours to delete.
+VERSION_ID = re.compile(r"\d{8}T\d{6}Z-[\w-]+")
 
 
 def now() -> datetime:
@@ -57,9 +60,15 @@ class Plan(BaseModel, frozen=True):
     def input_bytes(self) -> int:
         return sum(file.size for files in self.inputs.values() for file in files)
 
+    @property
+    def reads_snapshot(self) -> bool:
+        return bool(self.settings.catalog and self.settings.catalog.is_dated)
+
     def has_older_catalog_than(self, other: "Plan") -> bool:
         if self.inputs.get("catalog") == other.inputs.get("catalog"):
             return False
+        if self.reads_snapshot != other.reads_snapshot:  # a date and a clock's time do not compare
+            return self.planned_at < other.planned_at
         return (self.catalog_time, self.planned_at) < (other.catalog_time, other.planned_at)
 
 

@@ -25,6 +25,11 @@ def brings_new_towers(plan: Plan) -> bool:
     return plan.kind == "nightly" or plan.catches_up
 
 
+def must_catch_up(plan: Plan, live: Plan) -> bool:
+    """Whether these are newer towers than the live ones, over an older catalogue."""
+    return brings_new_towers(plan) and plan.night > live.night and plan.has_older_catalog_than(live)
+
+
 def obstacle(head: Entry, plan: Plan) -> str | None:
     """Why this version may not go live automatically, if there is a reason."""
     if plan.version in head.retired:
@@ -59,7 +64,8 @@ def warn_of_older_catalog(plan: Plan, replaced: Plan | None) -> None:
     if replaced and plan.has_older_catalog_than(replaced):
         log.warning(
             "This brings back an older catalogue (%s, in place of %s), with any items withdrawn "
-            "since. `twotower reembed` puts today's catalogue under these towers.",
+            "since. `twotower reembed` puts today's under these towers, unless that is the very "
+            "version which was rolled back: then correct the catalogue first.",
             iso(plan.catalog_time.replace(microsecond=0)),
             iso(replaced.catalog_time.replace(microsecond=0)),
         )

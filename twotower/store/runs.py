@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from twotower.store.objects import Objects
-from twotower.store.records import Plan, Seal, now
+from twotower.store.records import VERSION_ID, Plan, Seal, now
 
 # A build that has not started a step for this long is taken for abandoned.
 ABANDONED = timedelta(days=2)
@@ -31,7 +31,8 @@ class Runs:
         self._objects.delete(f"active/{version}")
 
     def names(self) -> list[str]:
-        return [*{*self._objects.folders("runs"), *self._objects.listing("active")}]
+        found = {*self._objects.folders("runs"), *self._objects.listing("active")}
+        return list(filter(VERSION_ID.fullmatch, found))
 
     def under_way(self) -> set[str]:
         marks = self._objects.listing("active")

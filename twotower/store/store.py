@@ -5,8 +5,11 @@ import os
 import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+
+from pydantic import ValidationError
 
 from twotower.config.section import resolve
 from twotower.errors import DamagedError, InputError, TwoTowerError
@@ -15,7 +18,7 @@ from twotower.store.cache import cached
 from twotower.store.checksums import checksum, digest
 from twotower.store.disk import Disk
 from twotower.store.log import Log
-from twotower.store.records import FORMAT, Manifest, Plan, Seal, Verdict
+from twotower.store.records import FORMAT, VERSION_ID, Manifest, Plan, Seal, Verdict
 from twotower.store.runs import Runs
 
 
@@ -33,12 +36,20 @@ class Store:
         self.log = Log(self.objects)
         self.runs = Runs(self.objects)
 
+    def live(self) -> str:
+        """The live version, for what cannot do without one."""
+        if live := self.log.live():
+            return live
+        raise InputError(
+            f"{self.location}: nothing has been released yet. Run `twotower run` first."
+        )
+
     def path(self, version: str) -> str:
         return f"{self.location}/versions/{version}"
 
     def names(self) -> list[str]:
         """Every version's name, half-written ones too."""
-        return self.objects.folders("versions")
+        return list(filter(VERSION_ID.fullmatch, self.objects.folders("versions")))
 
     def has(self, version: str) -> bool:
         return self._manifest_bytes(version) is not None
@@ -134,8 +145,10 @@ class Store:
         )
 
     def verdict(self, version: str) -> Verdict | None:
-        content = self.objects.get(f"verdicts/{version}.json")
-        return Verdict.model_validate_json(content) if content else None
+        """A damaged verdict counts as none, so the version is judged again."""
+        with suppress(ValidationError):
+            return Verdict.model_validate_json(self.objects.get(f"verdicts/{version}.json") or b"")
+        return None
 
     def verdicts_since(self, moment: datetime) -> list[Verdict]:
         listing = self.objects.listing("verdicts")

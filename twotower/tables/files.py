@@ -10,13 +10,12 @@ from fnmatch import fnmatchcase
 import pyarrow as pa
 from pyarrow import fs
 
-from twotower.config.inputs import Events, Source
+from twotower.config.inputs import DATE, Events, Source
 from twotower.errors import InputError, TwoTowerError
 from twotower.store.folder import Folder
 from twotower.store.records import InputFile, now
 from twotower.tables.partitions import is_needed
 
-DATE = "{date}"
 WILDCARD = re.compile(r"[*?\[]")
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 
@@ -49,7 +48,7 @@ def list_files(source: Source, as_of: datetime) -> list[InputFile]:
 
 def newest_snapshot(source: Source) -> datetime | None:
     """The newest date, up to today, at which a path with {date} has files."""
-    if not source.path or DATE not in source.path:
+    if not source.path or not source.is_dated:
         return None
     pattern = source.path
     # The date is read from the first folder or file name that holds it.

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -116,13 +117,13 @@ def _spark_type(stored: Stored, path: str) -> T.DataType:
         return T.BinaryType()
     if pa.types.is_string_view(kind):
         return T.StringType()
-    try:
-        return from_arrow_type(kind, prefer_timestamp_ntz=True)
-    except PySparkTypeError:
-        raise InputError(
-            f"{path}: column {quote(name)} has the type {kind}, which Spark cannot read.\n"
-            "Save it as text, a number or a timestamp."
-        ) from None
+    with suppress(PySparkTypeError):
+        if not pa.types.is_time(kind):  # Spark names this type, and then fails on it
+            return from_arrow_type(kind, prefer_timestamp_ntz=True)
+    raise InputError(
+        f"{path}: column {quote(name)} has the type {kind}, which Spark cannot read.\n"
+        "Save it as text, a number or a timestamp."
+    )
 
 
 def _cells(stored: Stored, file: Column) -> Column:

@@ -21,10 +21,13 @@ from twotower.tables.names import quote
 from twotower.tables.parquet import column
 from twotower.tables.partitions import is_day_key, is_needed, needed_days
 from twotower.tables.survey import any_bad, describe, first_bad, survey
+from twotower.tables.text import kind_of
 from twotower.tables.times import TYPES, times
 from twotower.tables.values import Cells, Reading
 
 DAY = 86_400_000_000
+IDS = ("user_id", "item_id")
+NO_ID = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N")
 
 
 def table_files(
@@ -71,23 +74,37 @@ def read_events(
     rows = table.frame.where(kept).select(*columns.values(), any_bad(readings))
     rows = rows.toDF(*columns, "bad").persist()
     past = F.coalesce(F.col("time") < end, F.lit(True))
-    first, bad = rows.agg(F.min("time"), F.count_if(F.col("bad") & past)).collect()[0]
+    blanks = (F.count_if(F.col(name).isin(*NO_ID) & past) for name in IDS)
+    first, bad, *unnamed = rows.agg(
+        F.min("time"), F.count_if(F.col("bad") & past), *blanks
+    ).collect()[0]
     if bad:
         raise first_bad(table, readings, kept & F.coalesce(time < end, F.lit(True)), bad)
     if first is None or first >= end:
         raise _no_events(table, time, passes, end)
-    return rows.where(past).drop("bad")
+    rows = rows.where(past).drop("bad")
+    return rows.withColumns(
+        {n: _named(rows, n) for n, some in zip(IDS, unnamed, strict=True) if some}
+    )
+
+
+def _named(events: DataFrame, name: str) -> Column:
+    """Among ids that are all numbers, NA and NULL are no ids. Among words they may well be."""
+    blank = F.col(name).isin(*NO_ID)
+    has_words = not events.where(~blank & ~F.col(name).rlike(r"^-?\d+$")).isEmpty()
+    return F.when(F.col(name) != r"\N" if has_words else ~blank, F.col(name))
 
 
 def read_catalog(
     spark: SparkSession, source: Catalog, files: list[InputFile], scratch: Folder
 ) -> DataFrame:
     """item_id and ROLE:NAME, one row for each item."""
+    typed = bool(source.table) or kind_of(files[0].path) == "parquet"
     roles = [
         ("text", source.text, values.prose),
         ("categorical", source.categorical, values.categories),
         ("numeric", source.numeric, values.numbers),
-        ("filter", source.filterable, lambda cells: _filter(cells, source)),
+        ("filter", source.filterable, lambda cells: _filter(cells, source, typed)),
         ("image", [source.image] if source.image else [], lambda cells: Reading(cells, cells.text)),
         ("vector", [source.vector] if source.vector else [], values.vectors),
     ]
@@ -152,12 +169,12 @@ def _no_events(table: Table, time: Column, passes: Column, end: int) -> InputErr
     )
 
 
-def _filter(cells: Cells, source: Catalog) -> Reading:
-    """The values decide the type, so that it does not depend on the file's format."""
+def _filter(cells: Cells, source: Catalog, typed: bool) -> Reading:
+    """The values decide the type. But where a format has numbers, "1.10" is text on purpose."""
     kind = spelling.filter_type(cells.seen)
     if cells.name in source.numeric or (cells.is_number and not cells.seen):
         kind = "number"
-    elif cells.name == source.id:
+    elif cells.name == source.id or (kind == "number" and typed and not cells.is_number):
         kind = "text"
     if cells.is_list or kind == "list":
         return values.categories(cells)

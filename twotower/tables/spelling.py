@@ -9,6 +9,8 @@ from collections.abc import Mapping
 Seen = Mapping[str, int]
 """How many of a column's values have each spelling."""
 
+PADDING = " \t\r\n\0\u00a0\u3000\ufeff"
+POINT_ZERO = r"^(-?(?:0|[1-9]\d*))\.0+$"
 TRUE, FALSE = "true|yes|t|y", "false|no|f|n"
 MISSING = r"nan|nat|na|#?n/a|null|none|\\n|<na>"
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -23,6 +25,17 @@ PLAUSIBLE = (315_532_800, 7_258_118_400)
 """1980 to 2200 in seconds: narrow enough to tell the units apart, and from 202401310830."""
 PACKED_DAYS = (1900_01_01, 2200_01_01)
 _OVER_12 = r"(?:1[3-9]|2\d|3[01])"
+
+
+def as_id(text: str) -> str:
+    """What reading a file makes of this id, so that a request may spell it as the file did."""
+    return re.sub(POINT_ZERO, r"\1", text.strip(PADDING))
+
+
+def as_label(text: str) -> str:
+    """The same for the value of a categorical or filterable column."""
+    label = as_id(text)
+    return label.lower() if label.lower() in ("true", "false") else label
 
 
 def number_pattern(mark: str | None) -> str:

@@ -10,10 +10,8 @@ from twotower.config.inputs import Source
 from twotower.errors import InputError
 from twotower.tables import spelling
 from twotower.tables.names import quote
-from twotower.tables.spelling import anchored
+from twotower.tables.spelling import PADDING, POINT_ZERO, anchored
 
-PADDING = " \t\r\n\0\u00a0\u3000\ufeff"
-POINT_ZERO = r"^(-?(?:0|[1-9]\d*))\.0+$"
 # Most values need no cleaning, and one match that says so is many times faster than the cleaning.
 _BARE = rf"^(?![\[{PADDING}])%s+(?<![{PADDING}])\z"
 CLEAN_LABEL = r"^(?!(?i:true|false)\z)" + _BARE % "[^.|]"

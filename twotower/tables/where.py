@@ -1,7 +1,6 @@
 """The events' `where` as a Spark condition. Its values are literals, never SQL text."""
 
 import operator
-import re
 from dataclasses import replace
 from datetime import datetime
 from functools import reduce
@@ -73,7 +72,7 @@ def _compare(cells: Cells, test: str, value: Any) -> tuple[Column, Reading]:
 
 def _has_label(cells: Cells, label: str) -> Column:
     """In any letter case, and on any element of a list. Null for a blank cell."""
-    wanted = F.lower(F.lit(re.sub(values.POINT_ZERO, r"\1", label.strip())))
+    wanted = F.lower(F.lit(spelling.as_id(label)))
     lower = replace(cells, column=F.lower(cells.text), type=StringType())
     among = F.array_contains(values.elements(lower), wanted).eqNullSafe(True)
     return (F.lower(values.label(cells.column, cells.type)) == wanted) | among

@@ -30,12 +30,19 @@ def with_departed(
         gone = gone.where("listed").unionByName(named)
     # Filter columns stay null, since these items are never returned.
     features = [
-        column(name)
+        _if_as_long(name, listed) if name.startswith("vector:") else column(name)
         for name in listed.columns
         if name in remembered.columns and not name.startswith("filter:")
     ]
     departed = remembered.join(gone, "item_id", "left_semi").select(*features).persist()
     return today.unionByName(departed.withColumn("listed", F.lit(False)), allowMissingColumns=True)
+
+
+def _if_as_long(name: str, listed: DataFrame) -> Column:
+    """A remembered vector is of no use once today's have another length."""
+    length = F.array_size(column(name))
+    today = listed.select(length).dropna().first()
+    return F.when(length == F.lit(today[0] if today else None), column(name)).alias(name)
 
 
 def write_catalog(items: DataFrame, folder: Folder) -> Facts:

@@ -3,6 +3,7 @@
 from twotower.errors import RefusedError
 from twotower.steps.run import Run
 from twotower.store.records import Verdict
+from twotower.store.releases import live_plan
 
 
 def validate(run: Run) -> Verdict:
@@ -13,7 +14,7 @@ def validate(run: Run) -> Verdict:
 def judge(run: Run, live: str | None) -> Verdict:
     store, version = run.store, run.plan.version
     verdict = store.verdict(version)
-    if not verdict or verdict.gate != run.config.gate or live not in (verdict.against, version):
+    if not verdict or _is_outdated(verdict, run, live):
         from twotower.report import page
         from twotower.steps.validate.gate import examine  # a finished run needs no torch
 
@@ -29,3 +30,12 @@ def judge(run: Run, live: str | None) -> Verdict:
             version,
         )
     return verdict
+
+
+def _is_outdated(verdict: Verdict, run: Run, live: str | None) -> bool:
+    """A verdict stands where a new one could not be as thorough, or would rewrite history."""
+    if verdict.gate == run.config.gate and live in (verdict.against, verdict.version):
+        return False
+    head = run.store.log.head()
+    rival = live_plan(run.store, head)
+    return verdict.version not in head.retired and not (rival and rival.as_of > run.plan.as_of)

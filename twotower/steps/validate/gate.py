@@ -10,7 +10,7 @@ from twotower.steps.validate import quality, shifts, vectors
 from twotower.steps.validate.survey import survey
 from twotower.steps.validate.trial import Trial, recalls
 from twotower.store.records import Check, Manifest, Quality, Verdict
-from twotower.store.releases import brings_new_towers
+from twotower.store.releases import brings_new_towers, must_catch_up
 from twotower.store.store import MissingVersionError, Store
 
 INDEX_USERS = 200
@@ -97,8 +97,9 @@ def _shifts(store: Store, new: Manifest, live: Manifest, gate: Gate) -> list[Che
         while len(line) < 4 and (previous := line[-1].plan.previous):
             line.append(store.manifest(previous))
     checks = [shifts.last_day(shifts.Activity.of(new), map(shifts.Activity.of, line), gate.shift)]
+    checks.append(shifts.history(new, live, gate.shift))
     # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
-    if not new.plan.has_older_catalog_than(live.plan):
+    if not must_catch_up(new.plan, live.plan):
         checks += shifts.catalog_shifts(new.facts["prepare"], live.facts["prepare"], gate.shift)
     return checks
 

@@ -29,6 +29,23 @@ def catalog_shifts(new: Facts, live: Facts, limit: float) -> list[Check]:
     ]
 
 
+def history(new: Manifest, live: Manifest, limit: float) -> Check:
+    """An export cut to its last days can pass every check of recall, yet forgets most users."""
+    ours, theirs = new.facts["prepare"], live.facts["prepare"]
+    # A log that keeps a fixed number of days rightly loses those that have passed since.
+    passed = (new.plan.as_of - live.plan.as_of).total_seconds() * 1e6
+    allowed = limit + passed / max(1, theirs["last_time"] - theirs["first_time"])
+    lost = any(theirs[n] - ours[n] > max(allowed * theirs[n], FEW) for n in ("events", "users"))
+    a, b = new.plan.settings.events, live.plan.settings.events
+    as_asked = (a.where, a.window_days) != (b.where, b.window_days)
+    return Check(
+        name="history",
+        passed=None if as_asked else not lost,
+        message=f"{ours['events']:,} events of {ours['users']:,} users; "
+        f"the live version has {theirs['events']:,} of {theirs['users']:,}",
+    )
+
+
 def _filter_types(new: Facts, live: Facts) -> Check:
     """One stray word makes a yes/no column text, and every request that filters on it an error."""
     changed = [

@@ -38,10 +38,10 @@ class Trial:
         ]
 
     def ask(self, version: Version) -> list[list[str]]:
-        """Each user's list. A version is told only of the context columns that it has."""
-        settings = version.plan.settings
-        users = settings.users
-        known = {*settings.events.context, *(users.categorical + users.numeric if users else ())}
+        """Each user's list. A version is told only of the context that it reads the same way."""
+        ours, theirs = (v.plan.settings.context_roles for v in (self.candidate, version))
+        known = {name for names in theirs.values() for name in names}
+        known -= {name for role in theirs for name in theirs[role] if name not in ours[role]}
         requests = [
             replace(r, context={n: v for n, v in (r.context or {}).items() if n in known} or None)
             for r in self._requests
