@@ -8,7 +8,9 @@ install: java .venv/installed
 
 .venv/installed: setup.py constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --progress-bar off -q -c constraints.txt -e ".[$(EXTRAS)]"
+	$(BIN)/pip install --no-compile --progress-bar off -q -c constraints.txt -e ".[$(EXTRAS)]"
+	@# On every core, as pip would not. It reports the few files that are meant for another Python.
+	$(BIN)/python -m compileall -qq -j0 -x '/tests/|/transformers/models/' .venv/lib || true
 	touch $@
 
 java:
