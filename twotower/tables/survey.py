@@ -33,15 +33,17 @@ def survey(table: Table, parsed: Collection[str], typed: Collection[str] = ()) -
     seen: dict[str, Counter[str]] = {name: Counter() for name in slot}
     if names:
         # Stacked into one column, any number of them needs the patterns in the plan only once.
-        stacked = F.posexplode(F.array(*(as_text(F.col(slot[n]), kind[n]) for n in names)))
-        cells = table.frame.select(stacked).where(F.col("col").isNotNull())
+        stacked = F.posexplode(F.array(*(as_string(F.col(slot[n]), kind[n]) for n in names)))
+        cells = table.frame.select(stacked)
         # Filter columns have few distinct values, so each is matched once. Times have many.
         cells = (
             cells.groupBy("pos", "col").count() if typed else cells.withColumn("count", F.lit(1))
         )
-        counted = cells.groupBy("pos", _spelling(F.col("col"))).sum("count")
-        for at, spelling, count in counted.collect():
-            seen[names[at]][spelling] = count
+        text = as_text(F.col("col"), T.StringType())
+        counted = cells.groupBy("pos", _spelling(text), text.isNull()).sum("count")
+        for at, spelling, blank, count in counted.collect():
+            if not blank:
+                seen[names[at]][spelling] = count
     overall: Counter[str] = sum((seen[name] for name in texts), Counter())
     marks = {
         n: table.source.decimal or decimal_mark(seen[n], overall, table.semicolons) for n in slot
