@@ -7,7 +7,7 @@ import faiss
 import numpy as np
 
 from twotower.errors import DamagedError
-from twotower.index.exact import dot, scan, top
+from twotower.index.exact import NO_HITS, NO_ROWS, dot, scan, top
 from twotower.index.merge import INDEX, SLOTS
 from twotower.index.slots import WORD, Slots, Subset, unpack
 
@@ -21,6 +21,9 @@ class Candidates(NamedTuple):
     scores: np.ndarray
     ranks: np.ndarray
     """The place of each one's list in the order of the visit."""
+
+
+NO_CANDIDATES = Candidates(*NO_HITS, NO_ROWS)
 
 
 def mapped(file: Path) -> np.ndarray:
@@ -63,15 +66,36 @@ class Lists:
     def best(
         self, query: np.ndarray, lists: np.ndarray, means: np.ndarray, k: int, within: Subset | None
     ) -> Candidates:
-        """The top k of some lists, whose mean scores are given."""
+        """Candidates for the top k of some lists, whose mean scores are given."""
+        if not within:
+            return self._by_code(query, lists, means, k, None)
+        sparse = within.counts[lists] < SPARSE * self.slots.sizes[lists]
+        few, many = np.flatnonzero(sparse), np.flatnonzero(~sparse)
+        fetched = self._by_vector(query, lists[few], k, within)
+        scanned = self._by_code(query, lists[many], means[many], k, within)
+        return Candidates(
+            np.concatenate([fetched.rows, scanned.rows]),
+            np.concatenate([fetched.scores, scanned.scores]),
+            np.concatenate([few[fetched.ranks], many[scanned.ranks]]),
+        )
+
+    def _by_vector(
+        self, query: np.ndarray, lists: np.ndarray, k: int, within: Subset
+    ) -> Candidates:
+        if not len(lists):
+            return NO_CANDIDATES
+        rows = self.slots.members(within, self.slots.words(lists))
+        scores = dot(self.vectors.take(rows, axis=0), query)
+        places = top(scores, k)
+        ranks = within.counts[lists].cumsum().searchsorted(places, "right")
+        return Candidates(rows[places], scores[places], ranks)
+
+    def _by_code(
+        self, query: np.ndarray, lists: np.ndarray, means: np.ndarray, k: int, within: Subset | None
+    ) -> Candidates:
+        if not len(lists):
+            return NO_CANDIDATES
         words, lengths = self.slots.words(lists), self.slots.lengths[lists]
-        if within and (counts := within.counts[lists]).sum() < SPARSE * WORD * len(words):
-            rows = self.slots.members(within, words)
-            scores = dot(self.vectors.take(rows, axis=0), query)
-            places = top(scores, k)
-            return Candidates(
-                rows[places], scores[places], counts.cumsum().searchsorted(places, "right")
-            )
         scores = self._scan(self.widen(query), lists, lengths)
         scores.reshape(-1, WORD)[...] += means.repeat(lengths)[:, None]
         if within:

@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from twotower.index.exact import NO_HITS, NO_ROWS, Hits, dot, outside, ranked, shortlists, top
-from twotower.index.lists import SPARSE, Candidates, Lists
+from twotower.index.lists import NO_CANDIDATES, SPARSE, Candidates, Lists
 from twotower.index.slots import Subset
 
 FEW = 4096  # a filtered search scores at least this many items: it takes 0.2 ms
@@ -22,7 +22,6 @@ STEADY = 100  # the self-check needs a shortlist this long to be more than noise
 # The share of the answer that may come from the later half, in units of the misses allowed.
 # Tuning has measured plain searches, so there the check only catches unusual queries.
 LATE_NARROWED, LATE_PLAIN = 1.0, 3.0
-NO_CANDIDATES = Candidates(*NO_HITS, NO_ROWS)
 
 
 class Effort(BaseModel, frozen=True):

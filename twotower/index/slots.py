@@ -53,8 +53,9 @@ class Slots:
         return slots
 
     def subset(self, bits: np.ndarray) -> Subset:
-        before = np.concatenate([[0], np.bitwise_count(bits).cumsum(dtype=np.int64)])
-        return Subset(bits, np.diff(before[self.bounds]), int(before[-1]))
+        counts, filled = np.zeros(len(self.sizes), np.int64), self.sizes > 0
+        counts[filled] = np.add.reduceat(np.bitwise_count(bits), self.bounds[:-1][filled], 0, int)
+        return Subset(bits, counts, int(counts.sum()))
 
     def words(self, lists: np.ndarray) -> np.ndarray:
         return spans(self.bounds[lists], self.lengths[lists])

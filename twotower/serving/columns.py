@@ -7,7 +7,7 @@ often in one byte. A list-valued column stores the slots of each value.
 import operator
 import re
 from bisect import bisect_left, bisect_right
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twotower.index.lists import mapped
-from twotower.index.slots import pack, spans
+from twotower.index.slots import WORD, pack, spans
 from twotower.serving.arrow import map_batches, write_table
 
 NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -24,6 +24,8 @@ COMPARE = {
     None: operator.eq, "lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge,
 }  # fmt: skip
 NO_RANGES = np.empty((0, 2), np.int64)
+FEW = 32
+BLOCK = 1 << 18
 COMPARED = 16  # up to this many ranges, a pass for each beats a table lookup for every slot
 
 
@@ -59,6 +61,9 @@ class Column:
         self._arrays = {file.stem: mapped(file) for file in folder.glob("*.npy")}
         self.is_list = "starts" in self._arrays
         self.is_text = self.type in (pa.string(), pa.large_string())
+        # With few values, a filter is then a pass over bits, not bytes, whichever it names.
+        remember = lru_cache(FEW if len(values) <= FEW else 0)
+        self._below = remember(partial(_below, self._arrays.get("numbers")))
 
     def __len__(self) -> int:
         return len(self._values)
@@ -93,17 +98,20 @@ class Column:
             for start, stop in zip(starts[lows].tolist(), starts[highs].tolist(), strict=True):
                 mask[self._arrays["slots"][start:stop]] = True
             return pack(mask)
-        numbers, bits = self._arrays["numbers"], np.zeros(self._slots // 64, np.uint64)
         if len(lows) > COMPARED:
             wanted = np.zeros(len(self) + 1, np.bool_)
             wanted[spans(lows, highs - lows)] = True
-            return pack(wanted[numbers])
-        for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
-            if high == low + 1:
-                bits |= pack(numbers == low)
-            else:
-                bits |= pack(numbers < high) & (pack(numbers >= low) if low else ~np.uint64(0))
+            return pack(wanted[self._arrays["numbers"]])
+        bits = np.zeros(self._slots // WORD, np.uint64)
+        for end in filter(None, [*lows.tolist(), *highs.tolist()]):
+            bits ^= self._below(end)
         return bits
+
+
+def _below(numbers: np.ndarray, end: int) -> np.ndarray:
+    """A bit for each slot whose number is less. Blocks stay in the processor's cache."""
+    blocks = (numbers[start : start + BLOCK] for start in range(0, len(numbers), BLOCK))
+    return np.concatenate([pack(block < end) for block in blocks])
 
 
 def _joined(ranges: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
