@@ -90,28 +90,12 @@ def test_an_item_column_is_known_by_the_catalogues_ids(init):
     assert config.events.item == "thing"
 
 
-def test_another_encoding_is_asked_for_and_kept(init, tmp_path, capsys):
-    files = {"e.csv": EVENTS.replace(",a,", ",é,").encode("cp1252")}
+def test_another_encoding_is_asked_for_and_kept_for_its_file_alone(init, tmp_path, capsys):
+    files = {"e.csv": EVENTS.replace(",a,", ",é,").encode("cp1252"), "i.csv": "id,region\né,Köln\n"}
     assert main(["init", str(save(tmp_path / "e.csv", files["e.csv"]))]) == 2
-    assert "--encoding" in capsys.readouterr().err
-    assert init(files, "--encoding", "cp1252")[0].events.encoding == "cp1252"
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
-def test_the_encoding_is_only_for_a_file_that_fails_as_utf8(init, monkeypatch, encoding):
-    monkeypatch.setattr("twotower.tables.sample.ROWS", 1)
-    monkeypatch.setattr("twotower.tables.text.BLOCK", 16)
-    events = EVENTS + "2,a,2024-05-01\n" * 1000 + ("é,a,2024-05-01\n" * (encoding == "cp1252"))
-    files = {"e.csv": events.encode(encoding), "i.csv": "id,region\na,Köln\n"}
-    config, undecided = init(files, "--encoding", encoding)
-    assert (config.events.encoding, config.catalog.encoding, undecided) == (encoding, "utf-8", [])
-
-
-def test_a_folder_in_two_encodings_is_named(init):
-    events = EVENTS.replace(",a,", ",é,")
-    files = {"e/old.csv": events.encode("cp1252"), "e/new.csv": events}
-    _, [question] = init(files, "--encoding", "cp1252", paths=["e"])
-    assert "new.csv" in question
+    assert "--events-encoding" in capsys.readouterr().err
+    config, _ = init(files, "--events-encoding", "cp1252")
+    assert (config.events.encoding, config.catalog.encoding) == ("cp1252", "utf-8")
 
 
 def test_columns_that_would_stop_the_run_are_left_out(init, read):

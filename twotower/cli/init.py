@@ -12,7 +12,10 @@ from pathlib import Path
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("events", metavar="EVENTS", help="a file, folder or glob")
     parser.add_argument("catalog", metavar="CATALOG", nargs="?", help="default: the events' items")
-    parser.add_argument("--encoding", default="utf-8", help="of the text files that are not UTF-8")
+    for source in ("events", "catalog"):
+        parser.add_argument(
+            f"--{source}-encoding", default="utf-8", metavar="NAME", help="default: utf-8"
+        )
 
 
 def main(args: argparse.Namespace) -> None:
@@ -28,13 +31,17 @@ def main(args: argparse.Namespace) -> None:
     if os.path.lexists(file):
         raise InputError(f"{file} exists already.\nEdit it, or name a new file with --config.")
     try:
-        events = Events(path=args.events, encoding=args.encoding)
-        catalog = Catalog(path=args.catalog, encoding=args.encoding) if args.catalog else None
+        events = Events(path=args.events, encoding=args.events_encoding)
+        catalog = (
+            Catalog(path=args.catalog, encoding=args.catalog_encoding) if args.catalog else None
+        )
         config = draft(events, catalog, file.parent.resolve())
     except ValidationError as error:
         raise InputError(explain(error.errors()[0])) from None
     except WrongEncodingError as error:
-        raise InputError(f"{error}\nFor `twotower init`, pass it as --encoding.") from None
+        raise InputError(
+            f"{error}\nFor `twotower init`, pass it as --events-encoding or --catalog-encoding."
+        ) from None
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("x", encoding="utf-8") as stream:
         stream.write(config.text)

@@ -4,15 +4,12 @@ import json
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
 
 from twotower.config.inputs import Catalog, Events, Source
 from twotower.tables import guess, spelling
 from twotower.tables.names import quote
-from twotower.tables.sample import ROWS, Sample, paths_of, take_sample
-from twotower.tables.text import is_utf8, kind_of
+from twotower.tables.sample import ROWS, Sample, take_sample
 
-AnySource = TypeVar("AnySource", bound=Source)
 COMMON_REPEATS = 0.1
 ROLES = {
     "text": "the item tower reads the words",
@@ -51,7 +48,6 @@ class Draft:
 def draft(events: Events, catalog: Catalog | None, folder: Path) -> Draft:
     """The config for a file in `folder`, from the first rows of each source."""
     out = Draft()
-    events, catalog = _encoded(out, events), _encoded(out, catalog) if catalog else None
     log = take_sample(events, guess.KNOWN)
     items = take_sample(catalog, guess.KNOWN) if catalog else None
     found = _event_columns(log)
@@ -80,21 +76,6 @@ def draft(events: Events, catalog: Catalog | None, folder: Path) -> Draft:
         out.lines += ["", "[serve]"]
         out.set("exclude_seen", False, f"{share:.0%} of the sampled events repeat a user's item")
     return out
-
-
-def _encoded(out: Draft, source: AnySource) -> AnySource:
-    """Keep another encoding only where UTF-8 fails: it would garble UTF-8 without an error."""
-    if source.encoding == "utf-8":
-        return source
-    sound = {path: is_utf8(path) for path in paths_of(source) if kind_of(path) != "parquet"}
-    if all(sound.values()):
-        return source.model_copy(update={"encoding": "utf-8"})
-    if example := next(filter(sound.get, sound), None):
-        out.undecided.append(
-            f"`encoding` in {source.section} holds for all its files, yet some read as UTF-8, such "
-            f"as {example}. Any accents in those will be garbled: save the files in one encoding."
-        )
-    return source
 
 
 def _event_columns(log: Sample) -> dict[str, str | None]:

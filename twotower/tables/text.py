@@ -99,19 +99,6 @@ def not_one_object(path: str, line: int, text: str) -> InputError:
     )
 
 
-def is_utf8(path: str) -> bool:
-    """Whether the whole file reads as UTF-8."""
-    try:
-        with readable(path), _open(path) as stream:
-            text = io.TextIOWrapper(stream, "utf-8")
-            start = text.read(256)
-            while text.read(BLOCK):
-                pass
-    except UnicodeDecodeError:
-        return False
-    return "\0" not in start  # UTF-16 with no BOM would pass
-
-
 def _open(path: str) -> pa.NativeFile:
     file, compression = Folder(path), COMPRESSION.get(PurePosixPath(path).suffix.lower())
     return file.filesystem.open_input_stream(file.path, compression=compression)
