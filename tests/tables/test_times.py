@@ -77,6 +77,7 @@ def test_a_doubtful_time_is_refused(read, tmp_path, texts, place):
         ("%a %Y%m%d at %H%M%S.%f%z", "Thu 20240201 at 083000.5+0200",
          micros(2024, 2, 1, 6, 30, 0, 500_000)),
         ("'%j' %%d %Y'", "'032' %d 2024'", micros(2024, 1, 31, 23)),
+        ("spreadsheet", "45322,87847", MOMENT),
         ("seconds", "12", 12_000_000),
     ],
 )  # fmt: skip

@@ -51,12 +51,9 @@ class Sample:
         return Counter(map(spelling_of, self.values(name)))
 
 
-def paths_of(source: Source) -> list[str]:
-    return [file.path for file in list_files(source, newest_snapshot(source) or now())]
-
-
 def take_sample(source: Source, expected: Collection[str]) -> Sample:
-    paths, unnamed, semicolons = paths_of(source), [], False
+    paths = [file.path for file in list_files(source, newest_snapshot(source) or now())]
+    unnamed, semicolons = [], False
     if kind_of(paths[0]) == "csv":
         header = find_header(paths[0], source, expected)
         semicolons = header.separator == ";"

@@ -22,6 +22,7 @@ FIELDS = {
     "fraction": "f", "AM or PM": "p", "zone": "zZ",
 }  # fmt: skip
 """The letters after % that give each part of a time."""
+SPREADSHEET = "spreadsheet"
 TYPES = T.TimestampType | T.TimestampNTZType | T.DateType
 
 
@@ -33,7 +34,9 @@ def times(cells: Cells) -> Reading:
         return Reading(cells, _from_zone(cells.column.cast("timestamp"), source))
     form = "seconds" if source.time_format == "%s" else source.time_format
     ways = []
-    if form and form not in UNITS:
+    if form == SPREADSHEET:
+        ways.append(_serial(cells))
+    elif form and form not in UNITS:
         ways.append(_formatted(cells, form))
     elif cells.is_number or {*cells.seen} & {*spelling.NUMBERS, "code"}:
         ways.append(_epoch(cells, form))
@@ -55,7 +58,7 @@ def _advice(cells: Cells) -> str:
     return (
         "is not clearly a time, or is not written like the column's others.\n"
         f"Write it like 2024-01-31 08:30:00, or set `time_format` in {source.section}, such as "
-        '"%d/%m/%y %H:%M", or "seconds" for a count since 1970.'
+        f'"%d/%m/%y %H:%M", "seconds" since 1970, or "{SPREADSHEET}" for days like 45322.'
     )
 
 
@@ -80,6 +83,13 @@ def _epoch(cells: Cells, unit: str | None) -> Column:
     day = F.try_to_timestamp(count.cast("long").cast("string"), F.lit("yyyyMMdd"))
     day = F.when(count.between(*spelling.PACKED_DAYS), _from_zone(day, cells.source))
     return F.coalesce(*(within(*PLAUSIBLE, scale) for scale in UNITS.values()), day)
+
+
+def _serial(cells: Cells) -> Column:
+    """Days since the end of 1899, which is how a spreadsheet saves a date with no format."""
+    days = F.translate(cells.text, ",", ".").try_cast("double")
+    seconds = F.when(days.between(61, 200_000), F.round((days - 25_569) * 86_400))
+    return _from_zone(F.timestamp_seconds(seconds), cells.source)
 
 
 def _calendar(cells: Cells) -> Column:
@@ -156,5 +166,5 @@ def _check_fields(codes: list[str], source: Source) -> None:
         raise InputError(
             f'time_format = "{source.time_format}" in {source.section} {" and ".join(faults)}.\n'
             f'Write it like "%d/%m/%Y %H:%M:%S", from {" ".join(STRPTIME)}, or as one of: '
-            f"{', '.join(UNITS)}."
+            f"{', '.join(UNITS)}, {SPREADSHEET}."
         )
