@@ -1,6 +1,7 @@
 import operator
 import re
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -102,6 +103,7 @@ def test_a_value_is_found_by_its_other_spelling(tmp_path):
     for where in (
         {"flag": 1}, {"flag": {"gt": 0}}, {"seller": "42"}, {"release": "1.10"}, {"fit": "8.0"},
         {"sizes": 100}, {"sizes": 8.5}, {"sizes": {"gt": 9}}, {"since": "2024-01-01"},
+        {"seller": {"gt": Decimal("7.5")}}, {"fit": np.array(["8", "XL"])},
     ):  # fmt: skip
         assert slots.members(filters.subset(where), np.arange(1)).tolist() == [0], where
     assert slots.members(filters.subset({"fit": "True"}), np.arange(1)).tolist() == [1]
@@ -125,6 +127,7 @@ def test_a_value_is_found_by_its_other_spelling(tmp_path):
         ({"region": None}, "where.region"),
         ({"region": {"lt": "F"}}, "only numbers and times compare"),
         ({"tags": [["EU"]]}, "where.tags"),
+        ({"added": "1704112100000"}, "is not a time"),
         ({"added": {"gt": 1704067200}}, "where.added: 1704067200 is not a time"),
     ],
 )

@@ -37,6 +37,8 @@ def test_a_ranker_that_wins_ships_in_the_version_and_outlives_a_reembed(spark, t
     assert project.cli("reembed")["outcome"] == "promoted"
     assert project.ask(history=["00007"], k=5) != project.ask(history=["00007"], k=5, rank=False)
     assert {int(item) % 150 for item in project.ask(history=["00007"], k=3).item_ids} == {7}
+    capped = project.ask(history=["00007"], k=40, candidates=40, max_per={"taste": 1}).scores
+    assert len(capped) == 40 and capped == sorted(capped, reverse=True)
     long = project.ask(history=["00007"], k=600, candidates=50)
     assert long.item_ids[50:] == project.ask(history=["00007"], k=600, rank=False).item_ids[50:]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from functools import lru_cache, partial, reduce
 from numbers import Integral, Real
 from pathlib import Path
@@ -15,6 +16,7 @@ from twotower.config.inputs import RANGES
 from twotower.errors import InputError
 from twotower.index.slots import Slots, Subset
 from twotower.serving.columns import NO_RANGES, NUMERAL, Column
+from twotower.serving.request import is_many
 from twotower.serving.times import micros
 from twotower.tables.spelling import as_label
 
@@ -61,7 +63,7 @@ class Filters:
         if pa.types.is_timestamp(column.type):
             read = partial(micros, field, zone=self._zone)
         if not isinstance(wanted, Mapping):
-            values = wanted if isinstance(wanted, list | tuple | set | frozenset) else [wanted]
+            values = wanted if is_many(wanted) else [wanted]
             return [Condition(name, None, tuple(map(read, values)))]
         if not wanted or any(key not in RANGES for key in wanted):
             raise InputError(f"{field}: found {wanted!r:.60}. Compare with {', '.join(RANGES)}.")
@@ -76,6 +78,7 @@ def _value(field: str, column: Column, value: Any) -> Any:
     That type follows from the catalogue's values: 0 and 1 are read as false and true, and a
     seller "42" as a number. So each is also found by its other spelling.
     """
+    value = float(value) if isinstance(value, Decimal) else value
     boolean, text = isinstance(value, bool | np.bool_), isinstance(value, str)
     if column.type == pa.bool_():
         fits, holds = boolean or (_is_number(value) and value in (0, 1)), "true or false"

@@ -119,12 +119,12 @@ def _whole(value: Any, least: int) -> bool:
     return is_whole and value >= least
 
 
-def _many(value: Any) -> bool:
+def is_many(value: Any) -> bool:
     return isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
 
 
 SUBJECTS = ("user_id", "history", "similar_to")
-LIST = (lambda value: _many(value) and not isinstance(value, Set), "a list")
+LIST = (lambda value: is_many(value) and not isinstance(value, Set), "a list")
 COLUMNS = (lambda value: isinstance(value, Mapping), "a dict of columns")
 FLAG = (lambda value: isinstance(value, bool | np.bool_), "true or false")
 # For each field that is not at its default: a test, and what to give instead.
@@ -133,7 +133,7 @@ KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "candidates": (lambda value: _whole(value, 1), "a whole number, 1 or more"),
     "diversity": (lambda value: isinstance(value, Real) and 0 <= float(value) <= 1, "0 to 1"),
     "scorer": (callable, "a function"),
-    "exclude": (_many, "a list"),
+    "exclude": (is_many, "a list"),
     **dict.fromkeys(("history", "times"), LIST),
     **dict.fromkeys(("context", "where", "max_per"), COLUMNS),
     **dict.fromkeys(("exclude_seen", "exact", "rank", "reasons"), FLAG),

@@ -16,6 +16,8 @@ def micros(field: str, value: Any, zone: tzinfo = UTC) -> int:
     """`zone` is for a time that has none. A bare number is refused: its unit would be a guess."""
     moment = value.astype("datetime64[us]").item() if isinstance(value, np.datetime64) else value
     with suppress(ValueError, TypeError):
+        if isinstance(moment, str) and len(moment) > 8 and moment.isdigit():
+            raise ValueError  # Python would read 1704112100000 as a day of 1704
         if not isinstance(moment, datetime):
             moment = datetime.fromisoformat(str(moment) if isinstance(moment, date) else moment)
         return int(
