@@ -171,6 +171,12 @@ def test_a_removed_user_is_in_no_file_of_the_next_night(project):
     assert not [file for file in kept if gone.encode() in file.read_bytes()]
     assert gone not in set(pd.read_parquet(f"{project.store.path(project.live)}/sequences").user_id)
 
+    # u1 has had the item that no catalogue listed until now.
+    project.write("items.parquet", make_items(241).replace({"00240": "nowhere"}))
+    assert project.cli("reembed")["outcome"] == "promoted"
+    offered = ["nowhere" in project.ask(user_id=user, k=999).item_ids for user in ("u1", "u2")]
+    assert offered == [False, True]
+
 
 def test_a_backfill_is_kept_and_neither_starts_from_nor_faces_its_future(project):
     live = project.live

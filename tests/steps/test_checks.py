@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tests.versions import plan_of
-from twotower.config import Settings
 from twotower.steps.validate.quality import against_bestsellers, against_live, decline
 from twotower.steps.validate.shifts import Activity, history, last_day
 from twotower.store.records import Manifest, Quality
@@ -25,7 +24,7 @@ def seen(users, as_of, until=None):
     return Activity({int(h): int(users[h]) for h in hours}, hours[0], hours[-1], as_of)
 
 
-@pytest.mark.parametrize(("step", "lag"), [(24, 0), (1, 0), (24, 10), (1, 3)])
+@pytest.mark.parametrize(("step", "lag"), [(24, 0), (1, 0), (24, 10), (1, 3), (24, 24), (24, 50)])
 def test_a_month_of_weekdays_and_weekends_passes(step, lag):
     users = shop(step + lag)
     logs = [seen(users, as_of, as_of - lag) for as_of in range(24 * 35, 24 * 65, step)]
@@ -40,19 +39,28 @@ def test_a_day_that_is_missing_cut_short_or_thin_is_refused(fault):
     assert last_day(seen(users, as_of), [live], 0.2).passed is False
 
 
-@pytest.mark.parametrize(
-    ("days", "kept", "where", "passed"),
-    [(100, 0.8, {}, True), (100, 0.78, {}, False), (2, 0.35, {}, True), (100, 0.1, {"a": 1}, None)],
-)
-def test_history_may_shrink_as_days_roll_out_or_the_config_asks(days, kept, where, passed):
-    def night(day, share, where):
-        facts = {"events": 1000 * share, "users": 500, "first_time": 0, "last_time": days * 864e8}
-        plan = plan_of("v", day)
-        settings = Settings(events={"path": "/events", "where": where})
-        plan = plan.model_copy(update={"settings": settings})
-        return Manifest(plan=plan, files={}, facts={"prepare": facts}, seconds={})
+@pytest.mark.parametrize("lag", [0, 24, 48])
+def test_an_export_that_stops_is_refused_however_late_it_was_and_after_a_forced_night(lag):
+    users = shop(0)
+    logs = [seen(users, 24 * day + lag, 24 * day) for day in (37, 36)]
+    for day in (38, 39):
+        stalled = seen(users, 24 * day + lag, 24 * 37)
+        assert last_day(stalled, logs, 0.2).passed is False
+        logs.insert(0, stalled)
+    assert last_day(stalled, logs, 0.2).passed, "a re-embed of the forced night"
+    assert last_day(seen(users, 24 * 40 + lag, 24 * 40), logs, 0.2).passed
 
-    assert history(night(2, kept, where), night(1, 1, {}), 0.2).passed is passed
+
+@pytest.mark.parametrize(
+    ("days", "events", "users", "passed"),
+    [(100, 800, 80, True), (100, 780, 100, False), (100, 1000, 78, False), (2, 350, 35, True)],
+)
+def test_history_may_shrink_by_a_fifth_and_the_days_that_roll_out(days, events, users, passed):
+    def night(day, events):
+        facts = {"events": events, "first_time": 0, "last_time": days * 864e8}
+        return Manifest(plan=plan_of("v", day), files={}, facts={"prepare": facts}, seconds={})
+
+    assert history(night(2, events), night(1, 1000), np.arange(100) < users, 0.2).passed is passed
 
 
 def test_an_equal_model_passes_and_a_worse_one_does_not():

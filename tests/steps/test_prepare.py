@@ -2,11 +2,13 @@ from collections import Counter
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import xxhash
 from pyspark.sql import functions as F
 
 from tests.project import DAYS, Project, day, make_events, make_items
+from tests.versions import plan_of
 from twotower.pipeline import run_step
 from twotower.steps.plan import parse_as_of, plan_night
 from twotower.steps.prepare.catalog import with_departed
@@ -92,10 +94,24 @@ def test_ids_that_share_a_key_keep_their_own_histories(tmp_path):
 
 
 @pytest.mark.parametrize(("today", "kept"), [([3.0, 4.0], [1.0, 2.0]), ([3.0], None)])
-def test_a_departed_item_keeps_its_vector_while_the_length_stays(spark, today, kept):
-    def items(name, vector):
-        return spark.range(1).select(F.lit(name).alias("item_id"), F.lit(vector).alias("vector:v"))
-
-    remembered = items("sold", [1.0, 2.0]).withColumn("listed", F.lit(True))
-    rows = with_departed(items("new", today), remembered, None).collect()
-    assert sorted(map(tuple, rows)) == [("new", today, True), ("sold", kept, False)]
+def test_a_departed_item_stays_for_its_events_or_a_week_with_a_vector_that_fits(spark, today, kept):
+    plan = plan_of("v", catalog_time=plan_of("v").as_of)
+    now = plan.as_of.timestamp()
+    days = {"just gone": None, "may have sold": 6, "sold": 8, "never sold": 8}
+    remembered = spark.createDataFrame(
+        pa.table(
+            {
+                "item_id": list(days),
+                "vector:v": [[1.0, 2.0]] * 4,
+                "left": [ago and now - ago * 86400 for ago in days.values()],
+            }
+        )
+    )
+    listed = spark.range(1).select(F.lit("new").alias("item_id"), F.lit(today).alias("vector:v"))
+    events = remembered.select("item_id").where("item_id = 'sold'")
+    assert sorted(map(tuple, with_departed(listed, remembered, events, plan).collect())) == [
+        ("just gone", kept, False, now),
+        ("may have sold", kept, False, now - 6 * 86400),
+        ("new", today, True, None),
+        ("sold", kept, False, now - 8 * 86400),
+    ]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from twotower.features.vocabulary import find
 from twotower.index.exact import NO_ROWS
 from twotower.model.towers import UserEncoder
 from twotower.serving.arrow import map_batches
@@ -30,17 +31,30 @@ class History:
     times: np.ndarray | None = None
     context: dict[str, Any] = field(default_factory=dict)
     """By `ROLE:NAME`."""
+    also: np.ndarray = field(default_factory=lambda: NO_ROWS)
+    """Rows that the user had, of items first listed by a re-embed. They count only as seen."""
 
 
-def write_users(folder: Path, sequences: Path) -> None:
+def write_users(folder: Path, sequences: Path, item_keys: np.ndarray) -> None:
     """Copy the sequences a batch at a time, so that the log's size never matters."""
     write_ids(folder / USER_IDS, read_column(sequences, "key"), read_column(sequences, "user_id"))
     stored = read_schema(sequences)
     names = ["items", "times"]
     names += [name for name in stored.names if name.startswith(("categorical:", "numeric:"))]
-    with pa.ipc.new_file(str(folder / HISTORIES), pa.schema(map(stored.field, names))) as writer:
-        for batch in batches(sequences, names):
-            writer.write_batch(batch.select(names))
+    schema = pa.schema([("also", pa.list_(pa.int32())), *map(stored.field, names)])
+    with pa.ipc.new_file(str(folder / HISTORIES), schema) as writer:
+        for batch in batches(sequences, ["strays", *names]):
+            also = _listed(batch["strays"], item_keys)
+            writer.write_batch(pa.record_batch([also, *batch.select(names).columns], schema=schema))
+
+
+def _listed(strays: pa.ListArray, item_keys: np.ndarray) -> pa.ListArray:
+    """Each user's keys as rows, as far as the catalogue has them by now."""
+    rows = find(item_keys, strays.flatten().to_numpy()).astype(np.int32)
+    owners = strays.value_parent_indices().to_numpy()[rows >= 0]
+    return pa.ListArray.from_arrays(
+        owners.searchsorted(np.arange(len(strays) + 1)), rows[rows >= 0]
+    )
 
 
 class Users:
@@ -59,10 +73,12 @@ class Users:
     def history(self, row: int) -> History:
         number = bisect_right(self._starts, row) - 1
         batch, place = self._batches[number], row - self._starts[number]
-        items, times, *attributes = (column[place] for column in batch.columns)
-        names = batch.schema.names[2:]
+        also, items, times, *attributes = (column[place] for column in batch.columns)
+        names = batch.schema.names[3:]
         context = {name: cell.as_py() for name, cell in zip(names, attributes, strict=True)}
-        return History(items.values.to_numpy(), times.values.to_numpy(), context)
+        return History(
+            items.values.to_numpy(), times.values.to_numpy(), context, also.values.to_numpy()
+        )
 
 
 def user_vectors(

@@ -170,13 +170,17 @@ class Version:
             return chosen
         deeper = query._replace(excluded=np.union1d(query.excluded, chosen.rows))
         more = fill(self.search, deeper, self.lists.slots, caps, missing)
+        if self._ranks(request) and not request.scorer and len(more.rows):
+            # The ranker's scores are on another scale, and these items come below all of them.
+            more = Hits(more.rows, more.scores - more.scores.max() + hits.scores.min())
         return joined([chosen, self._rescore(one, more)])
 
     def _excluded(self, request: Request, history: History) -> np.ndarray:
         """Sorted, each once."""
         default = self.plan.settings.serve.exclude_seen
         seen = default if request.exclude_seen is None else request.exclude_seen
-        rows = history.rows if seen or request.similar_to is not None else NO_ROWS
+        had = np.concatenate([history.rows, history.also])
+        rows = had if seen or request.similar_to is not None else NO_ROWS
         if request.exclude is not None:
             named = self.items.rows(checked_ids("exclude", request.exclude))
             rows = np.concatenate([rows, named[named >= 0]])

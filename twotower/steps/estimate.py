@@ -20,7 +20,7 @@ from twotower.steps.embed import BATCH
 from twotower.steps.encode import pin_encoders
 from twotower.steps.encoding import PER_TASK, encode_parts
 from twotower.steps.plan import input_files
-from twotower.steps.prepare.catalog import with_departed, write_catalog
+from twotower.steps.prepare.catalog import as_listed, write_catalog
 from twotower.steps.spark import session, short_failures
 from twotower.store.folder import Folder
 from twotower.store.records import Facts, now
@@ -70,7 +70,7 @@ def estimate(config: Config) -> Facts:
 
 def _sample(catalog: DataFrame, items: int, size: int, folder: Folder) -> Folder:
     some = catalog.sample(fraction=min(1.0, size / items), seed=0)
-    write_catalog(with_departed(some, None, None), folder)
+    write_catalog(as_listed(some), folder)
     return folder
 
 

@@ -40,7 +40,7 @@ def index(run: Run, out: Folder) -> Facts:
     # The tables beside the index are written meanwhile, as most of this step uses one core.
     with (out / VERSION).writing() as folder, ThreadPoolExecutor(2) as pool:
         tables = pool.submit(_write_tables, folder, catalog, sequences, run.settings)
-        write_users(folder, sequences)
+        write_users(folder, sequences, read_column(catalog, "key").to_numpy())
         unlisted = np.flatnonzero(~read_column(catalog, "listed").to_numpy())
         np.save(folder / UNLISTED, unlisted)
         vectors = _join(parts, folder / VECTORS, embedded["rows"], embedded["dim"])

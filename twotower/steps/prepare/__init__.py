@@ -73,7 +73,7 @@ def _night(run: Run, version: Folder, scratch: Folder) -> Facts:
     else:
         listed = events.select("item_id").dropna().distinct()
         remembered = None
-    facts = write_catalog(with_departed(listed, remembered, events), version / "catalog")
+    facts = write_catalog(with_departed(listed, remembered, events, plan), version / "catalog")
 
     matched = match_events(events, read(spark, version / "catalog"), trained).persist()
     facts |= describe_events(matched, plan.as_of)
@@ -90,7 +90,7 @@ def _reembed(run: Run, version: Folder, scratch: Folder) -> Facts:
     listed = read_catalog(spark, run.settings.catalog, plan.inputs["catalog"], scratch / "catalog")
     parent, manifest = run.store.fetch(plan.parent)
     remembered = _stage(run, parent, "catalog", scratch)
-    facts = write_catalog(with_departed(listed, remembered, None), version / "catalog")
+    facts = write_catalog(with_departed(listed, remembered, None, plan), version / "catalog")
     on_listed = renumber_sequences(parent, version)
     if not on_listed:
         raise _no_match(run, remembered, listed)

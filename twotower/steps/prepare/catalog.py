@@ -1,5 +1,7 @@
 """The version's catalogue: today's items and those that left, each with a row number."""
 
+from datetime import timedelta
+
 import numpy as np
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
@@ -7,34 +9,41 @@ from pyspark.sql.types import ArrayType, BooleanType, StructField
 
 from twotower.steps.prepare.order import BUCKETS, bucket, in_key_order, part_count
 from twotower.store.folder import Folder
-from twotower.store.records import Facts
+from twotower.store.records import Facts, Plan
 from twotower.tables.parquet import column
 
 PART_ITEMS = 250_000
+LATE = timedelta(days=7)  # the longest that a sale may take to reach the log
+
+
+def as_listed(items: DataFrame) -> DataFrame:
+    return items.withColumns({"listed": F.lit(True), "left": F.lit(None).cast("double")})
 
 
 def with_departed(
-    listed: DataFrame, remembered: DataFrame | None, events: DataFrame | None
+    listed: DataFrame, remembered: DataFrame | None, events: DataFrame | None, plan: Plan
 ) -> DataFrame:
-    """Add the items of an earlier version that are no longer listed.
+    """Add the items of an earlier version that are no longer listed, and when each `left`.
 
-    Given the events, drop those that had left before and that no event names. One that left
-    only now is kept regardless: its sale may not be in the log yet.
+    Given the events, drop those that none names, unless their sale may not be in the log yet.
     """
-    today = listed.withColumn("listed", F.lit(True))
+    today = as_listed(listed)
     if remembered is None:
         return today
-    gone = remembered.select("item_id", "listed").join(today, "item_id", "left_anti")
+    left = F.coalesce("left", F.lit(plan.catalog_time.timestamp())).alias("left")
+    gone = remembered.select("item_id", left).join(today, "item_id", "left_anti")
     if events is not None:
-        named = gone.where(~F.col("listed")).join(events, "item_id", "left_semi")
-        gone = gone.where("listed").unionByName(named)
+        lately = F.col("left") >= (plan.as_of - LATE).timestamp()
+        gone = gone.where(lately).unionByName(
+            gone.where(~lately).join(events, "item_id", "left_semi")
+        )
     # Filter columns stay null, since these items are never returned.
     features = [
         _if_as_long(name, listed) if name.startswith("vector:") else column(name)
         for name in listed.columns
         if name in remembered.columns and not name.startswith("filter:")
     ]
-    departed = remembered.join(gone, "item_id", "left_semi").select(*features).persist()
+    departed = remembered.join(gone, "item_id", "left_semi").select(*features, left).persist()
     return today.unionByName(departed.withColumn("listed", F.lit(False)), allowMissingColumns=True)
 
 
@@ -64,6 +73,7 @@ def write_catalog(items: DataFrame, folder: Folder) -> Facts:
         "key",
         "item_id",
         "listed",
+        "left",
         *(column(field.name) for field in fields),
     ).observe(
         written, *(F.count_if(F.col("listed") & test).alias(str(n)) for n, test in enumerate(tests))

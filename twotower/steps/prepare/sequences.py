@@ -79,6 +79,8 @@ def write_sequences(
     # Equal times get an order of their own for each user, so that there is none to learn.
     shuffled = F.xxhash64("user_id", "item_id", "time")
     event = F.struct("time", shuffled, "row", "new", *map(column, context))
+    # A re-embed may list an item that is unknown tonight, and must know who has had it.
+    stray = F.when(F.isnull("row") & F.isnotnull("item_id"), F.xxhash64("item_id"))
     grouped = (
         matched.where(F.isnotnull("user_id"))
         .groupBy("user_id")
@@ -86,6 +88,7 @@ def write_sequences(
             F.sort_array(F.collect_list(F.when(F.isnotnull("row"), event))).alias("events"),
             # Over unmatched events too: what is held out must not depend on the catalogue.
             F.max("time").alias("last"),
+            F.array_sort(F.collect_set(stray)).alias("strays"),
         )
         .where(F.size("events") > 0)
     )
@@ -105,6 +108,7 @@ def write_sequences(
         each("row").alias("items"),
         each("time").alias("times"),
         each("new").alias("new"),
+        F.coalesce("strays", F.array()).alias("strays"),
         holdout.alias("holdout"),
         F.when(holdout.isNotNull(), last).otherwise(0).alias("held"),
         *(each(name).alias(name) for name in context),

@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+import numpy as np
+
 from twotower.config.operations import Gate
 from twotower.errors import DamagedError
 from twotower.serving.retriever import Retriever
@@ -14,6 +16,9 @@ from twotower.store.releases import brings_new_towers, must_catch_up
 from twotower.store.store import MissingVersionError, Store
 
 INDEX_USERS = 200
+KNOWN_USERS = 2000
+# The keys of [events] that decide whose events are read.
+CHOOSING = ("user", "where", "window_days")
 
 
 def check_integrity(store: Store, version: str) -> None:
@@ -55,7 +60,7 @@ def examine(store: Store, version: str, live: str | None, gate: Gate) -> Verdict
         theirs = recalls(live_lists, trial.targets)
         live_recall = float(theirs.mean()) if len(theirs) else None
         checks.append(quality.against_live(model, theirs, trial.k, gate.tolerance))
-        checks += _shifts(store, manifest, live_manifest, gate)
+        checks += _shifts(store, manifest, live_manifest, _still_known(candidate, rival), gate)
         earlier = _earlier_nights(store, manifest, live_manifest)
 
     tonight = None
@@ -91,16 +96,34 @@ def _rival(store: Store, manifest: Manifest, live: str | None) -> Version | str:
         return f"{live} cannot be opened, so they are not compared: {error}"
 
 
-def _shifts(store: Store, new: Manifest, live: Manifest, gate: Gate) -> list[Check]:
-    line = [live]
+def _still_known(candidate: Version, live: Version) -> np.ndarray:
+    """Users are in hash order, so the first are a fair sample."""
+    first = range(min(KNOWN_USERS, len(live.users)))
+    active = np.flatnonzero([len(live.users.history(row).rows) for row in first])
+    return candidate.users.ids.rows(live.users.ids.names(active)) >= 0
+
+
+def _shifts(
+    store: Store, new: Manifest, live: Manifest, known: np.ndarray, gate: Gate
+) -> list[Check]:
+    """What the config asks to be different is no sign of a bad export."""
+    ours, theirs = new.plan.settings, live.plan.settings
+    line, checks = [live], []
     with suppress(DamagedError, MissingVersionError):
         while len(line) < 4 and (previous := line[-1].plan.previous):
             line.append(store.manifest(previous))
-    checks = [shifts.last_day(shifts.Activity.of(new), map(shifts.Activity.of, line), gate.shift)]
-    checks.append(shifts.history(new, live, gate.shift))
+    if ours.events.where == theirs.events.where:
+        earlier = map(shifts.Activity.of, line)
+        checks.append(shifts.last_day(shifts.Activity.of(new), earlier, gate.shift))
+    if all(getattr(ours.events, key) == getattr(theirs.events, key) for key in CHOOSING):
+        checks.append(shifts.history(new, live, known, gate.shift))
     # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
     if not must_catch_up(new.plan, live.plan):
-        checks += shifts.catalog_shifts(new.facts["prepare"], live.facts["prepare"], gate.shift)
+        now, before = (
+            {*each.catalog.numeric} if each.catalog else set() for each in (ours, theirs)
+        )
+        facts = new.facts["prepare"], live.facts["prepare"]
+        checks += shifts.catalog_shifts(*facts, now ^ before, gate.shift)
     return checks
 
 

@@ -1,8 +1,10 @@
 """The gate's checks for a bad export: sharp shifts from what the live version was built on."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+
+import numpy as np
 
 from twotower.store.records import Check, Facts, Manifest, iso
 
@@ -12,7 +14,8 @@ HOUR = 3_600_000_000
 FEW = 10
 
 
-def catalog_shifts(new: Facts, live: Facts, limit: float) -> list[Check]:
+def catalog_shifts(new: Facts, live: Facts, retyped: set[str], limit: float) -> list[Check]:
+    """`retyped` has the columns whose type the config has changed."""
     lost = live["items"] - new["items"]
     size = Check(
         name="catalogue size",
@@ -24,34 +27,36 @@ def catalog_shifts(new: Facts, live: Facts, limit: float) -> list[Check]:
         _columns("filled columns", "filled", new, live, limit),
         # A flag such as "on sale" moves freely; only its near-disappearance is suspect.
         _columns("filter columns", "true", new, live, 1),
-        _filter_types(new, live),
+        _filter_types(new, live, retyped),
         _left_out(new, live, limit),
     ]
 
 
-def history(new: Manifest, live: Manifest, limit: float) -> Check:
-    """An export cut to its last days can pass every check of recall, yet forgets most users."""
+def history(new: Manifest, live: Manifest, known: np.ndarray, limit: float) -> Check:
+    """An export of the last days only, or with other user ids, can pass every check of recall.
+
+    `known` says which of a sample of the live version's users with events are still there.
+    """
     ours, theirs = new.facts["prepare"], live.facts["prepare"]
     # A log that keeps a fixed number of days rightly loses those that have passed since.
     passed = (new.plan.as_of - live.plan.as_of).total_seconds() * 1e6
     allowed = limit + passed / max(1, theirs["last_time"] - theirs["first_time"])
-    lost = any(theirs[n] - ours[n] > max(allowed * theirs[n], FEW) for n in ("events", "users"))
-    a, b = new.plan.settings.events, live.plan.settings.events
-    as_asked = (a.where, a.window_days) != (b.where, b.window_days)
+    counts = (theirs["events"], ours["events"]), (len(known), int(known.sum()))
     return Check(
         name="history",
-        passed=None if as_asked else not lost,
-        message=f"{ours['events']:,} events of {ours['users']:,} users; "
-        f"the live version has {theirs['events']:,} of {theirs['users']:,}",
+        passed=all(before - now <= max(allowed * before, FEW) for before, now in counts),
+        message=f"{ours['events']:,} events, and {known.sum():,} of a sample of {len(known):,} "
+        f"users of the live version, which has {theirs['events']:,} events",
     )
 
 
-def _filter_types(new: Facts, live: Facts) -> Check:
+def _filter_types(new: Facts, live: Facts, retyped: set[str]) -> Check:
     """One stray word makes a yes/no column text, and every request that filters on it an error."""
     changed = [
         f"{column.partition(':')[2]} holds {kind} values; in the live version {before}"
         for column, kind in _kinds(new).items()
         if (before := _kinds(live).get(column, kind)) != kind
+        and column.partition(":")[2] not in retyped
     ]
     return Check(name="filter types", passed=not changed, message="; ".join(changed) or "unchanged")
 
@@ -139,12 +144,15 @@ def missing_share(log: Activity, end: int, usual: Activity) -> float:
 def last_day(new: Activity, earlier: Iterable[Activity], limit: float) -> Check:
     """`earlier` is the live version and those before it.
 
-    Exports lag, so a day may lack as much as theirs did; a day that the shop was shut shows no lag.
+    Exports lag. The whole days that all of theirs lacked are not expected, and the day before may
+    lack as much as theirs did; a day that the shop was shut shows no lag.
 
     Two days are tried: the one that ends at the live version's time of day, and the last whole
     UTC day, which is the only one that hourly runs ever move.
     """
-    live, *before = earlier
+    logs = list(earlier)
+    late = min(log.as_of - log.last - 1 for log in logs) // DAY * DAY
+    new, live, *before = (replace(log, as_of=log.as_of - late) for log in (new, *logs))
     lagging = next((log for log in (live, *before) if log.as_of - log.last <= DAY), live)
     whole_days = (new.as_of - live.as_of + 2) // DAY * DAY
     days = [
@@ -155,7 +163,9 @@ def last_day(new: Activity, earlier: Iterable[Activity], limit: float) -> Check:
         its_end = lagging.as_of - (live.as_of - live_end)
         lag = live.tail_share(end, min(DAY, max(0, its_end - lagging.last - 1)) % DAY)
         allowed = limit + max(lag, missing_share(live, live_end, live))
-        if refused := missing_share(new, end, live) > allowed:
+        # Whatever was forced through before, a whole day with nothing is never the usual lag.
+        stalled = end > live_end and new.last < end - DAY and live.quietest(end) >= FEW
+        if refused := stalled or missing_share(new, end, live) > allowed:
             break
     return Check(
         name="last day",
