@@ -55,7 +55,7 @@ def baselines(args: argparse.Namespace, _: Path) -> Iterator[dict]:
 
 def sasrec(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
     held = split(*load(args.data, "amazon-beauty"), "last")
-    yield {"model": "twotower, 1 epoch"} | one_night(scratch, held, "[train]\nepochs = 1")
+    yield {"model": "twotower"} | one_night(scratch, held)
     rankings, seconds = simple.from_peer(held, "sasrec", args.epochs)
     yield {"model": f"sasrec, {args.epochs} epochs", "train_seconds": seconds} | held.score(
         rankings
