@@ -63,7 +63,8 @@ class Column:
         self.is_text = self.type in (pa.string(), pa.large_string())
         # With few values, a filter is then a pass over bits, not bytes, whichever it names.
         remember = lru_cache(FEW if len(values) <= FEW else 0)
-        self._below = remember(partial(_below, self._arrays.get("numbers")))
+        if not self.is_list:
+            self._below = remember(partial(_below, self._arrays["numbers"]))
 
     def __len__(self) -> int:
         return len(self._values)
