@@ -2,6 +2,7 @@
 
 import io
 import math
+import operator
 from datetime import date, datetime
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -11,7 +12,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from twotower.config.section import Location, Section
 
 DATE = "{date}"
-RANGES = ("lt", "lte", "gt", "gte")
+RANGES = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 
 class Source(Section):

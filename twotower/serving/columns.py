@@ -15,14 +15,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twotower.config.inputs import RANGES
 from twotower.index.lists import mapped
 from twotower.index.slots import WORD, pack, spans
 from twotower.serving.arrow import map_batches, write_table
 
 NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
-COMPARE = {
-    None: operator.eq, "lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge,
-}  # fmt: skip
 NO_RANGES = np.empty((0, 2), np.int64)
 FEW = 32
 BLOCK = 1 << 18
@@ -83,7 +81,8 @@ class Column:
         """[ranges, 2]: the numbers of the values that compare so with this one, or equal it."""
         if self.is_text and not isinstance(value, str):
             assert self.numerals is not None
-            numbers = np.flatnonzero(COMPARE[comparison](self.numerals, value))
+            compare = RANGES[comparison] if comparison else operator.eq
+            numbers = np.flatnonzero(compare(self.numerals, value))
             return np.stack([numbers, numbers + 1], axis=1)
         below = bisect_left(self._values, value, key=_plain)
         through = bisect_right(self._values, value, below, min(below + 1, len(self)), key=_plain)

@@ -179,8 +179,9 @@ class Version:
         """Sorted, each once."""
         default = self.plan.settings.serve.exclude_seen
         seen = default if request.exclude_seen is None else request.exclude_seen
-        had = np.concatenate([history.rows, history.also])
-        rows = had if seen or request.similar_to is not None else NO_ROWS
+        rows = NO_ROWS
+        if seen or request.similar_to is not None:
+            rows = np.concatenate([history.rows, history.also])
         if request.exclude is not None:
             named = self.items.rows(checked_ids("exclude", request.exclude))
             rows = np.concatenate([rows, named[named >= 0]])

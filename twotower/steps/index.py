@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from twotower.config import Settings
 from twotower.errors import TwoTowerError
@@ -36,11 +37,11 @@ USERS = 512  # half to tune on, half to verify on
 def index(run: Run, out: Folder) -> Facts:
     settings, embedded = run.settings.index, run.facts("embed")
     catalog, parts = run.part("catalog").fetch(), run.output("embed") / "vectors"
-    sequences = run.part("sequences").fetch()
+    sequences, keys = run.part("sequences").fetch(), read_column(catalog, "key")
     # The tables beside the index are written meanwhile, as most of this step uses one core.
     with (out / VERSION).writing() as folder, ThreadPoolExecutor(2) as pool:
-        tables = pool.submit(_write_tables, folder, catalog, sequences, run.settings)
-        write_users(folder, sequences, read_column(catalog, "key").to_numpy())
+        tables = pool.submit(_write_tables, folder, catalog, keys, sequences, run.settings)
+        write_users(folder, sequences, keys.to_numpy())
         unlisted = np.flatnonzero(~read_column(catalog, "listed").to_numpy())
         np.save(folder / UNLISTED, unlisted)
         vectors = _join(parts, folder / VECTORS, embedded["rows"], embedded["dim"])
@@ -72,8 +73,10 @@ def index(run: Run, out: Folder) -> Facts:
     return record.model_dump(exclude={"towers", "index", "effort", "filters"})
 
 
-def _write_tables(folder: Path, catalog: Path, sequences: Path, settings: Settings) -> None:
-    write_ids(folder / ITEM_IDS, read_column(catalog, "key"), read_column(catalog, "item_id"))
+def _write_tables(
+    folder: Path, catalog: Path, keys: pa.ChunkedArray, sequences: Path, settings: Settings
+) -> None:
+    write_ids(folder / ITEM_IDS, keys, read_column(catalog, "item_id"))
     write_labels(folder, (read_column(catalog, name) for name in labelled(settings).values()))
     if settings.rank:
         write_activity(folder, sequences)

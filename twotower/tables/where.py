@@ -11,17 +11,16 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType
 
+from twotower.config.inputs import RANGES
 from twotower.tables import spelling, values
 from twotower.tables.times import TYPES, times
 from twotower.tables.values import Cells, Reading
-
-COMPARE = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 
 def needs_survey(wanted: Any) -> bool:
     """Text and booleans are compared as they stand. Numbers and times must be parsed first."""
     return any(
-        not isinstance(value, str | bool) or _is_time(value) or test in COMPARE
+        not isinstance(value, str | bool) or _is_time(value) or test in RANGES
         for test, choices in _tests(wanted)
         for value in choices
     )
@@ -59,15 +58,15 @@ def _compare(cells: Cells, test: str, value: Any) -> tuple[Column, Reading]:
     is_dated = isinstance(cells.type, TYPES) or {*cells.seen} & spelling.DATES
     if isinstance(value, bool):
         reading, literal = values.booleans(cells), F.lit(value)
-    elif isinstance(value, int | float) and (test in COMPARE or not is_list):
+    elif isinstance(value, int | float) and (test in RANGES or not is_list):
         reading, literal = values.numbers(cells), F.lit(value)
-    elif test in COMPARE or (_is_time(value) and is_dated):
+    elif test in RANGES or (_is_time(value) and is_dated):
         moment = datetime.fromisoformat(str(value))
         moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(cells.source.timezone))
         reading, literal = times(cells), F.lit(moment.isoformat()).cast("timestamp")
     else:
         return _has_label(cells, str(value)), Reading(cells, cells.column)
-    return COMPARE.get(test, operator.eq)(reading.value, literal), reading
+    return RANGES.get(test, operator.eq)(reading.value, literal), reading
 
 
 def _has_label(cells: Cells, label: str) -> Column:
