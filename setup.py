@@ -31,14 +31,13 @@ EXTRAS = {
 
 setup(
     name="twotower",
-    version="0.1.0",
+    version="0.2.0",
     description="The nightly pipeline from an event log and a catalogue to two-tower retrieval",
     long_description=Path("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     license="MIT",
     python_requires=">=3.11",
-    packages=[*find_packages(include=["twotower*"]), "twotower.dags", "twotower.jobs"],
-    package_dir={"twotower": "twotower", "twotower.dags": "dags", "twotower.jobs": "jobs"},
+    packages=find_packages(include=["twotower*"]),  # twotower/dags and twotower/jobs are links
     package_data={"": ["py.typed", "*.html"]},
     install_requires=[
         "faiss-cpu>=1.16,<2",

@@ -9,8 +9,9 @@ from datetime import timedelta
 
 from twotower.config import load_config
 from twotower.pipeline import deploy
-from twotower.steps.plan import parse_as_of, plan_night
-from twotower.steps.run import Run
+from twotower.run import Run
+from twotower.steps.plan import plan_night
+from twotower.times import parse_as_of
 
 
 def main() -> None:

@@ -18,9 +18,9 @@ import torch
 
 from twotower import Retriever
 from twotower.config import load_config
+from twotower.run import Run
 from twotower.serving.request import Request
 from twotower.steps.export import export_lists, lists
-from twotower.steps.run import Run
 from twotower.store.folder import Folder
 
 USERS = 1000

@@ -10,13 +10,13 @@ import psutil
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
-from twotower.dags.spark_hook import ConfiguredHook
-from twotower.jobs.order import FINAL, Order, posted
 
 from twotower import jobs
 from twotower.config import Config, load_config
+from twotower.dags.spark_hook import ConfiguredHook
 from twotower.errors import InputError, TwoTowerError
-from twotower.steps.run import Run
+from twotower.jobs.order import FINAL, Order, posted
+from twotower.run import Run
 
 ConfigFile = str | os.PathLike[str] | None
 

@@ -16,7 +16,7 @@ from airflow.sdk.exceptions import AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
 from twotower.config.operations import Spark
-from twotower.steps.spark import check_java, spark_conf, spark_env
+from twotower.spark import check_java, spark_conf, spark_env
 
 SECRET = re.compile(r"secret|password|token|credential|\bkey\b|accesskey", re.IGNORECASE)
 

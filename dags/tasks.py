@@ -4,20 +4,20 @@ from typing import Any
 
 from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
-from twotower.dags.operators import SparkTask, Task
-from twotower.dags.waiting import as_of
 
 from twotower.config import Config
+from twotower.dags.operators import SparkTask, Task
+from twotower.dags.waiting import as_of
 from twotower.errors import TwoTowerError
 from twotower.pipeline import building_steps, is_sealed, run_step
+from twotower.run import Run
 from twotower.steps.plan import plan_night, plan_reembed
 from twotower.steps.promote import OvertakenError, promote
 from twotower.steps.prune import prune
-from twotower.steps.run import Run
 from twotower.steps.validate import validate
 from twotower.store.log import Entry
-from twotower.store.records import iso
 from twotower.store.store import Store
+from twotower.times import iso
 
 
 class PlanNight(Task):

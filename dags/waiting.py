@@ -4,15 +4,14 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from airflow.sdk import BaseSensorOperator, Context
-from twotower.dags.operators import Task
 
 from twotower.config import Config, load_config
 from twotower.config.schedule import Schedule
+from twotower.dags.operators import Task
 from twotower.errors import InputError
-from twotower.steps.plan import parse_as_of
 from twotower.store.folder import Folder
-from twotower.store.records import iso, now
 from twotower.tables.files import list_files
+from twotower.times import iso, now, parse_as_of
 
 
 def as_of(context: Context) -> datetime:

@@ -5,11 +5,11 @@ from datetime import timedelta
 from typing import Any
 
 from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, chain
+
+from twotower.config import load_config
 from twotower.dags import tasks
 from twotower.dags.operators import ConfigFile, Task
 from twotower.dags.waiting import WaitForInput
-
-from twotower.config import load_config
 from twotower.pipeline import building_steps
 
 CRON = {"day": "0 0 * * *", "hour": "0 * * * *"}

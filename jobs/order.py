@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from twotower.config import Config
 from twotower.errors import InputError, RefusedError, TwoTowerError
 from twotower.pipeline import run_step
-from twotower.steps.run import Run
+from twotower.run import Run
 from twotower.store.store import Store
 
 # Trying again cannot help with these.

@@ -7,7 +7,7 @@ from hypothesis import settings
 from tests.project import DAYS, HOSTILE, Project, day, make_items
 from tests.servers import seaweedfs
 from twotower.config.operations import Spark
-from twotower.steps.spark import session
+from twotower.spark import session
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -9,8 +9,9 @@ import pytest
 
 from tests.project import DAYS, Project, day, events_before, make_events, make_items
 from twotower import pipeline
-from twotower.steps.plan import parse_as_of, plan_night
-from twotower.steps.run import Run
+from twotower.run import Run
+from twotower.steps.plan import plan_night
+from twotower.times import parse_as_of
 
 AS_OF = day(DAYS - 5)
 

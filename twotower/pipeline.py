@@ -10,12 +10,12 @@ from importlib import import_module
 
 from twotower.config import Settings
 from twotower.errors import InputError, RefusedError, TwoTowerError
+from twotower.run import Run
+from twotower.spark import short_failures
 from twotower.steps.plan import plan_reembed
 from twotower.steps.promote import Outcome, OvertakenError, promote
 from twotower.steps.prune import prune
 from twotower.steps.publish import publish
-from twotower.steps.run import Run
-from twotower.steps.spark import short_failures
 from twotower.steps.validate import validate
 from twotower.store.records import Seal
 

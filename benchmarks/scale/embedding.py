@@ -16,8 +16,8 @@ from pyspark.sql.types import ArrayType, FloatType
 from benchmarks.scale.pipeline import live
 from twotower.config import load_config
 from twotower.model.towers import ItemEncoder
+from twotower.spark import read, session
 from twotower.steps.embed import BATCH, embed_catalog
-from twotower.steps.spark import read, session
 from twotower.store.folder import Folder
 
 WARM_UP = 20_000

@@ -87,7 +87,7 @@ def installed(folder, requirement):
 def test_a_wheel_runs_a_quiet_night_and_a_git_url_installs_the_same(tmp_path):
     source = tmp_path / "source"
     for name in ("twotower", "dags", "jobs"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(ROOT / name, source / name, True, shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]

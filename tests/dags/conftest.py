@@ -76,6 +76,7 @@ def run_dag(airflow_home, tmp_path):
 def submitted(spark, monkeypatch):
     """Runs the job files in the tests' Spark session instead of a new one, and lists them."""
     from airflow.sdk.exceptions import AirflowException
+
     from twotower.dags.spark_hook import ConfiguredHook
 
     jobs = []

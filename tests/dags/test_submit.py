@@ -5,13 +5,13 @@ import threading
 
 import psutil
 import pytest
-from twotower.jobs.order import Order, posted
 
 from tests.project import Project
 from tests.servers import wait_for
 from tests.versions import plan_of
 from twotower.config.operations import Spark
-from twotower.steps.run import Run
+from twotower.jobs.order import Order, posted
+from twotower.run import Run
 
 RECORDER = """#!/bin/bash
 printf '%s\\n' "$@" > "$SPARK_HOME/arguments"
@@ -35,6 +35,7 @@ def submit(spark_submit, tmp_path, monkeypatch):
     from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
     from airflow.sdk import Connection
     from airflow.sdk.exceptions import AirflowNotFoundException
+
     from twotower.dags.spark_hook import ConfiguredHook
 
     def submit(settings, host=None):
@@ -93,6 +94,7 @@ def test_an_order_carries_the_config_without_sparks_properties(tmp_path):
 
 def test_killing_a_task_ends_the_jobs_python_too(spark_submit, tmp_path):
     from airflow.sdk.exceptions import AirflowException
+
     from twotower.dags.operators import SparkTask
 
     pid = tmp_path / "pid"

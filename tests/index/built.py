@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twotower.arrays import pack
 from twotower.config.index import Index
 from twotower.index.choose import choose
 from twotower.index.lists import UNLISTED, VECTORS, Lists
 from twotower.index.merge import merge
 from twotower.index.quantizer import train
 from twotower.index.search import Effort, Query, search
-from twotower.index.slots import pack
 from twotower.index.tune import tune
 
 

@@ -18,11 +18,12 @@ from tests.project import DAYS, day
 from twotower import Retriever
 from twotower.config import load_config
 from twotower.pipeline import release, run_step
-from twotower.steps.plan import parse_as_of, plan_night
+from twotower.run import Run
+from twotower.steps.plan import plan_night
 from twotower.steps.prune import prune
-from twotower.steps.run import Run
 from twotower.steps.validate import validate
 from twotower.store.store import Store
+from twotower.times import parse_as_of
 
 AS_OF = day(DAYS - 4)
 # Kills in the short form and in the full one. Spark's steps get few, for each starts a JVM.

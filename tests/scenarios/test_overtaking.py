@@ -6,10 +6,10 @@ from tests.project import make_items
 from tests.versions import copy_version, make_live
 from twotower import pipeline
 from twotower.errors import RefusedError
+from twotower.run import Run
 from twotower.steps.promote import OvertakenError, promote
-from twotower.steps.run import Run
 from twotower.steps.validate import validate
-from twotower.store.records import now
+from twotower.times import now
 
 
 def later_night(project, name, **changes):

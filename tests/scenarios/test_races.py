@@ -10,9 +10,9 @@ from unittest import mock
 from tests.versions import named, plan_of, seal
 from twotower.config import Config
 from twotower.errors import DamagedError, InputError, TwoTowerError
+from twotower.run import Run
 from twotower.steps.promote import promote
 from twotower.steps.prune import prune
-from twotower.steps.run import Run
 from twotower.store.releases import resume, rollback
 from twotower.store.store import Store
 

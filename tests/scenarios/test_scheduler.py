@@ -20,8 +20,8 @@ from tests.project import DAYS, START, Project, make_events, make_items
 from tests.servers import free_ports, wait_for
 from twotower import Retriever
 from twotower.pipeline import build, run_step
+from twotower.run import Run
 from twotower.steps.plan import plan_night
-from twotower.steps.run import Run
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "airflow_local.py"
 NIGHTLY, REEMBED = "twotower_nightly", "twotower_reembed"

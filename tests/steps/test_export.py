@@ -5,9 +5,9 @@ import pytest
 from tests.project import DAYS, day, events_before
 from tests.versions import copy_version
 from twotower import Retriever
+from twotower.run import Run
 from twotower.serving.request import Request
 from twotower.steps.export import export
-from twotower.steps.run import Run
 
 
 def test_each_user_is_there_once_and_old_nightly_exports_go(project):

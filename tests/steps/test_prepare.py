@@ -10,10 +10,11 @@ from pyspark.sql import functions as F
 from tests.project import DAYS, Project, day, make_events, make_items
 from tests.versions import plan_of
 from twotower.pipeline import run_step
-from twotower.steps.plan import parse_as_of, plan_night
+from twotower.run import Run
+from twotower.steps.plan import plan_night
 from twotower.steps.prepare.catalog import with_departed
 from twotower.steps.prepare.renumber import new_rows
-from twotower.steps.run import Run
+from twotower.times import parse_as_of
 
 AS_OF = pd.Timestamp(day(DAYS - 5), tz="UTC")
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from tests.versions import make_live, named, plan_of, seal
 from twotower.config.operations import Prune
 from twotower.errors import DamagedError, InputError
-from twotower.store.records import InputFile
 from twotower.store.releases import obstacle, prune_versions, resume, rollback
 from twotower.store.store import Store
+from twotower.tables.files import InputFile
 
 A, B, C, D = map(named, "abcd")
 NO_GRACE = Prune(keep=1, grace_hours=0)

@@ -6,8 +6,8 @@ import pytest
 from tests.tables.reading import AS_OF, refusal, save, utc
 from twotower.config.inputs import Catalog, Events
 from twotower.errors import TwoTowerError
-from twotower.store.records import now
 from twotower.tables.files import check_unchanged, list_files, newest_snapshot
+from twotower.times import now
 
 
 def listed(root, pattern, names, kind=Events, as_of=AS_OF, **options):

@@ -8,11 +8,12 @@ from twotower.cli.progress import show_progress
 from twotower.config import Config
 from twotower.errors import RefusedError
 from twotower.pipeline import deploy
+from twotower.run import Run
 from twotower.steps.promote import Outcome
-from twotower.steps.run import Run
-from twotower.store.records import Plan, iso
+from twotower.store.records import Plan
 from twotower.store.releases import HELD
 from twotower.store.store import Store
+from twotower.times import iso
 
 log = logging.getLogger("twotower")
 

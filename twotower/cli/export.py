@@ -18,9 +18,9 @@ def main(args: argparse.Namespace) -> None:
     from twotower.cli.progress import show_progress
     from twotower.config import load_config
     from twotower.config.section import resolve
+    from twotower.run import Run
     from twotower.serving.request import Request
     from twotower.steps.export import export_lists, export_vectors
-    from twotower.steps.run import Run
     from twotower.store.folder import Folder
     from twotower.store.store import Store
 

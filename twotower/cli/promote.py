@@ -17,7 +17,7 @@ def main(args: argparse.Namespace) -> None:
     from twotower.cli.progress import show_progress
     from twotower.config import load_config
     from twotower.pipeline import release
-    from twotower.steps.run import Run
+    from twotower.run import Run
     from twotower.store.store import Store
 
     config = load_config(args.config)

@@ -19,7 +19,7 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
-    from twotower.steps.run import Run
+    from twotower.run import Run
     from twotower.steps.validate import validate
     from twotower.store.store import Store
 

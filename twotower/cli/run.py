@@ -14,7 +14,8 @@ def add(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     from twotower.cli.deployment import deploy_and_tell
     from twotower.config import load_config
-    from twotower.steps.plan import parse_as_of, plan_night
+    from twotower.steps.plan import plan_night
+    from twotower.times import parse_as_of
 
     config = load_config(args.config)
     as_of = None if args.as_of is None else parse_as_of(args.as_of)

@@ -48,7 +48,7 @@ def main(args: argparse.Namespace) -> None:
 
 def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
     from twotower.errors import TwoTowerError
-    from twotower.store.records import iso
+    from twotower.times import iso
 
     row = {"version": name, "path": store.path(name)}
     try:

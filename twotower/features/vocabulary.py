@@ -10,6 +10,7 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 from scipy.sparse import csr_array
 
+from twotower.arrays import find
 from twotower.features.tokens import Tokens, categories, numbers, words
 
 MAX_TOKENS = 200_000
@@ -65,14 +66,6 @@ class Vocabulary:
         with safe_open(file, "numpy") as stored:
             knots = json.loads(stored.metadata()["knots"])
             return cls(stored.get_tensor("keys"), stored.get_tensor("idf"), knots)
-
-
-def find(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each key's place among the sorted known ones, or -1."""
-    if not len(known):
-        return np.full(len(keys), -1)
-    places = np.minimum(np.searchsorted(known, keys), len(known) - 1)
-    return np.where(known[places] == keys, places, -1)
 
 
 def _quantiles(column: pa.Array) -> list[float]:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple, cast
 import faiss
 import numpy as np
 
+from twotower.arrays import WORD, memory_map, unpack
 from twotower.errors import DamagedError
 from twotower.index.exact import NO_HITS, NO_ROWS, dot, scan, top
 from twotower.index.merge import INDEX, SLOTS
-from twotower.index.slots import WORD, Slots, Subset, unpack
+from twotower.index.slots import Slots, Subset
 
 VECTORS = "vectors.npy"
 UNLISTED = "unlisted.npy"
@@ -26,15 +27,10 @@ class Candidates(NamedTuple):
 NO_CANDIDATES = Candidates(*NO_HITS, NO_ROWS)
 
 
-def mapped(file: Path) -> np.ndarray:
-    """A plain array over the file's pages, which every process on the machine shares."""
-    return np.asarray(np.load(file, mmap_mode="r"))
-
-
 class Lists:
     def __init__(self, folder: Path) -> None:
-        self.vectors = mapped(folder / VECTORS)
-        self.unlisted = mapped(folder / UNLISTED)
+        self.vectors = memory_map(folder / VECTORS)
+        self.unlisted = memory_map(folder / UNLISTED)
         self.index = cast(Any, faiss.read_index(str(folder / INDEX), faiss.IO_FLAG_MMAP_IFC))
         self.items: int = self.index.ntotal
         self._codec = self.index.sq
@@ -42,7 +38,7 @@ class Lists:
         entries, numbers = self.index.invlists, range(self.index.nlist)
         self._codes = [entries.get_codes(number) for number in numbers]
         sizes = np.array([entries.list_size(number) for number in numbers])
-        self.slots = Slots(mapped(folder / SLOTS), sizes)
+        self.slots = Slots(memory_map(folder / SLOTS), sizes)
         if (
             self.items + len(self.unlisted) != len(self.vectors)
             or len(self.slots.rows) != self.slots.bounds[-1] * WORD

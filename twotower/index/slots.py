@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-WORD = 64
+from twotower.arrays import WORD, concat_ranges, unpack
 
 
 class Subset(NamedTuple):
@@ -19,20 +19,6 @@ class Subset(NamedTuple):
     counts: np.ndarray
     """How many lie in each list."""
     size: int
-
-
-def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges [start, start + length), end to end."""
-    ends = lengths.cumsum()
-    return (starts - ends + lengths).repeat(lengths) + np.arange(ends[-1] if len(ends) else 0)
-
-
-def pack(mask: np.ndarray) -> np.ndarray:
-    return np.packbits(mask, bitorder="little").view(np.uint64)
-
-
-def unpack(bits: np.ndarray) -> np.ndarray:
-    return np.unpackbits(bits.view(np.uint8), bitorder="little").view(np.bool_)
 
 
 class Slots:
@@ -49,7 +35,7 @@ class Slots:
         """Lay out rows that are already in the lists' order."""
         slots = cls(rows, sizes)
         slots.rows = np.full(slots.bounds[-1] * WORD, -1, np.int32)
-        slots.rows[spans(slots.bounds[:-1] * WORD, sizes)] = rows
+        slots.rows[concat_ranges(slots.bounds[:-1] * WORD, sizes)] = rows
         return slots
 
     def subset(self, bits: np.ndarray) -> Subset:
@@ -58,7 +44,7 @@ class Slots:
         return Subset(bits, counts, int(counts.sum()))
 
     def words(self, lists: np.ndarray) -> np.ndarray:
-        return spans(self.bounds[lists], self.lengths[lists])
+        return concat_ranges(self.bounds[lists], self.lengths[lists])
 
     def rows_at(self, words: np.ndarray, places: np.ndarray) -> np.ndarray:
         """The rows at some places among these words' slots."""

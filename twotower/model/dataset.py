@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twotower.arrays import find
 from twotower.features.vectors import vector_widths
-from twotower.features.vocabulary import Vocabulary, find
+from twotower.features.vocabulary import Vocabulary
 from twotower.model.examples import NEVER, Flat, flatten, in_stream
 from twotower.model.item_tower import ItemFeatures
 from twotower.model.job import Job

@@ -8,8 +8,9 @@ import torch
 from scipy.sparse import csr_array, hstack
 from torch import Tensor, nn
 
+from twotower.arrays import find
 from twotower.features.vectors import unit_vectors
-from twotower.features.vocabulary import Vocabulary, find
+from twotower.features.vocabulary import Vocabulary
 from twotower.model.table import Table
 
 ID_SCALE = 0.3

@@ -5,7 +5,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from twotower.features.vocabulary import find
+from twotower.arrays import find
 from twotower.model.dataset import Dataset, StopUser
 from twotower.model.job import Job
 from twotower.model.spool import take_bags

@@ -11,8 +11,9 @@ from safetensors import numpy as numpy_files
 from safetensors import torch as torch_files
 from torch import nn
 
+from twotower.arrays import find
 from twotower.errors import DamagedError
-from twotower.features.vocabulary import Vocabulary, find
+from twotower.features.vocabulary import Vocabulary
 from twotower.model.item_tower import ItemFeatures, ItemTower
 from twotower.model.user_tower import UserTower
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from twotower.features.vocabulary import find
+from twotower.arrays import find
 from twotower.model.progress import Progress
 from twotower.model.towers import Towers
 

@@ -3,7 +3,8 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from twotower.report.charts import Chart, Line
-from twotower.store.records import Facts, Manifest, Verdict, iso
+from twotower.store.records import Facts, Manifest, Verdict
+from twotower.times import iso
 
 ENOUGH = 20  # held-out events on the bestsellers, for their share to mean something
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from twotower.index.lists import mapped
-from twotower.index.slots import spans
+from twotower.arrays import concat_ranges, memory_map
 from twotower.store.parts import batches
 
 ACTIVITY = "activity"
@@ -59,7 +58,7 @@ def _newest(events: np.ndarray) -> np.ndarray:
 class Activity:
     def __init__(self, version: Path) -> None:
         self.times, self.users, self.items, self.by_user, self.by_item = (
-            mapped(version / ACTIVITY / f"{name}.npy")
+            memory_map(version / ACTIVITY / f"{name}.npy")
             for name in ("times", "users", "items", "by_user", "by_item")
         )
 
@@ -91,4 +90,4 @@ def _latest(
     keys = keys.astype(np.int64) << 32
     stops = index.searchsorted(keys | end)
     lengths = np.minimum(stops - index.searchsorted(keys), most)
-    return index[spans(stops - lengths, lengths)] & LOW, lengths
+    return index[concat_ranges(stops - lengths, lengths)] & LOW, lengths

@@ -15,9 +15,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twotower.arrays import WORD, concat_ranges, memory_map, pack
 from twotower.config.inputs import RANGES
-from twotower.index.lists import mapped
-from twotower.index.slots import WORD, pack, spans
 from twotower.serving.arrow import map_batches, write_table
 
 NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
@@ -56,7 +55,7 @@ class Column:
         self.type = values.type
         self._values = values.view(pa.int64()) if pa.types.is_timestamp(self.type) else values
         self._slots = slots
-        self._arrays = {file.stem: mapped(file) for file in folder.glob("*.npy")}
+        self._arrays = {file.stem: memory_map(file) for file in folder.glob("*.npy")}
         self.is_list = "starts" in self._arrays
         self.is_text = self.type in (pa.string(), pa.large_string())
         # With few values, a filter is then a pass over bits, not bytes, whichever it names.
@@ -100,7 +99,7 @@ class Column:
             return pack(mask)
         if len(lows) > COMPARED:
             wanted = np.zeros(len(self) + 1, np.bool_)
-            wanted[spans(lows, highs - lows)] = True
+            wanted[concat_ranges(lows, highs - lows)] = True
             return pack(wanted[self._arrays["numbers"]])
         bits = np.zeros(self._slots // WORD, np.uint64)
         for end in filter(None, [*lows.tolist(), *highs.tolist()]):

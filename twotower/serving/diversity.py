@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from twotower.arrays import pack
 from twotower.index.exact import Hits, dot
 from twotower.index.search import Query
-from twotower.index.slots import Slots, Subset, pack
+from twotower.index.slots import Slots, Subset
 from twotower.serving.labels import Labels
 
 GROWTH = 8

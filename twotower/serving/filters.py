@@ -16,9 +16,9 @@ from twotower.config.inputs import RANGES
 from twotower.errors import InputError
 from twotower.index.slots import Slots, Subset
 from twotower.serving.columns import NO_RANGES, NUMERAL, Column
-from twotower.serving.request import is_many
-from twotower.serving.times import micros
 from twotower.tables.spelling import as_label
+from twotower.times import parse_time
+from twotower.where import is_many
 
 FILTERS = "filters"
 REMEMBERED = 16  # conditions, and whole filters: each takes a bit for every item
@@ -61,7 +61,7 @@ class Filters:
         field, column = f"where.{name}", self._columns[name]
         read: Callable[[Any], Any] = partial(_value, field, column)
         if pa.types.is_timestamp(column.type):
-            read = partial(micros, field, zone=self._zone)
+            read = partial(parse_time, field, zone=self._zone)
         if not isinstance(wanted, Mapping):
             values = wanted if is_many(wanted) else [wanted]
             return [Condition(name, None, tuple(map(read, values)))]

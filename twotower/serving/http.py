@@ -27,7 +27,7 @@ from twotower.errors import InputError
 from twotower.serving.body import MAX_BYTES, Body, Reply, arguments
 from twotower.serving.request import Request, Scorer
 from twotower.serving.retriever import Retriever
-from twotower.store.records import iso, now
+from twotower.times import iso, now
 
 log = logging.getLogger("twotower")
 BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twotower.arrays import concat_ranges, memory_map
 from twotower.config import Settings
-from twotower.index.lists import mapped
-from twotower.index.slots import spans
 from twotower.serving.arrow import map_batches, write_table
 
 LABELS = "labels"
@@ -60,8 +59,8 @@ class Labels:
 
     def __init__(self, folder: Path) -> None:
         self._values = map_batches(folder / "values.arrow")[0]["value"]
-        self._codes, starts = mapped(folder / "codes.npy"), folder / "starts.npy"
-        self._starts = mapped(starts) if starts.exists() else None
+        self._codes, starts = memory_map(folder / "codes.npy"), folder / "starts.npy"
+        self._starts = memory_map(starts) if starts.exists() else None
 
     def of(self, rows: np.ndarray) -> Pairs:
         if self._starts is None:
@@ -70,7 +69,7 @@ class Labels:
             return Pairs(places, codes[places])
         starts = self._starts[rows].astype(np.int64)
         lengths = self._starts[rows + 1] - starts
-        codes = self._codes[spans(starts, lengths)].astype(np.int64)
+        codes = self._codes[concat_ranges(starts, lengths)].astype(np.int64)
         return Pairs(np.arange(len(rows)).repeat(lengths), codes)
 
     def values(self, codes: np.ndarray) -> list[Any]:

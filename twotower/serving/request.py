@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from twotower.config import Settings
 from twotower.errors import InputError
 from twotower.tables.spelling import as_label
+from twotower.where import is_many
 
 Time = datetime | str | np.datetime64
 
@@ -117,10 +118,6 @@ class Result:
 def _whole(value: Any, least: int) -> bool:
     is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
     return is_whole and value >= least
-
-
-def is_many(value: Any) -> bool:
-    return isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
 
 
 SUBJECTS = ("user_id", "history", "similar_to")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from twotower.features.vocabulary import find
+from twotower.arrays import find
 from twotower.index.exact import NO_ROWS
 from twotower.model.towers import UserEncoder
 from twotower.serving.arrow import map_batches

@@ -23,9 +23,9 @@ from twotower.serving.reasons import reasons
 from twotower.serving.request import Candidates, Request, Result, checked_context, checked_ids
 from twotower.serving.scorer import by_scores
 from twotower.serving.tastes import tastes
-from twotower.serving.times import all_micros, micros
 from twotower.serving.users import History, Users, user_vectors
 from twotower.store.records import Plan
+from twotower.times import parse_time, parse_times
 
 ITEM_IDS = "items.arrow"
 DEFAULTS = Rank()
@@ -71,7 +71,7 @@ class Version:
                 f"{folder}: {len(self.items):,} ids and a user tower of {self.encoder.dim} "
                 f"dimensions do not fit vectors of shape {self.vectors.shape}."
             )
-        self.as_of = micros("as_of", plan.as_of)
+        self.as_of = parse_time("as_of", plan.as_of)
 
     def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
         resolved = [self.resolve(request) for request in requests]
@@ -100,7 +100,7 @@ class Version:
         return Resolved(
             request,
             history,
-            at=self.as_of if request.at is None else micros("at", request.at),
+            at=self.as_of if request.at is None else parse_time("at", request.at),
             within=self.filters.subset(request.where),
             excluded=self._excluded(request, history),
             unknown_user=request.user_id is not None and stored is None,
@@ -198,7 +198,7 @@ class Version:
         known = rows >= 0
         times = None
         if request.times is not None:
-            times = all_micros("times", request.times)
+            times = parse_times("times", request.times)
             if (times[1:] < times[:-1]).any():
                 raise InputError("times: they go backwards. Give the history oldest first.")
             times = times[known]

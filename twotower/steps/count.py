@@ -7,8 +7,8 @@ from pyspark.sql import functions as F
 
 from twotower.model.examples import REPLAY, Shape
 from twotower.model.frequency import log_chance, tally
-from twotower.steps.run import VERSION, Run
-from twotower.steps.spark import read
+from twotower.run import VERSION, Run
+from twotower.spark import read
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
 

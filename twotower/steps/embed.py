@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
 from twotower.model.towers import ItemEncoder, describe
+from twotower.run import Run
 from twotower.steps.encode import catalog_parts
-from twotower.steps.run import Run
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
 from twotower.store.records import Facts

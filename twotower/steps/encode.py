@@ -10,7 +10,7 @@ from pathlib import Path
 
 from twotower.config import Settings
 from twotower.errors import InputError, needs_extra
-from twotower.steps.run import Run
+from twotower.run import Run
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
 from twotower.store.records import Facts

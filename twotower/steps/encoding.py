@@ -16,11 +16,10 @@ from pyspark.sql import functions as F
 from twotower.config import Settings
 from twotower.features.images import fetch_all, fingerprint
 from twotower.features.pretrained import ImageEncoder, TextEncoder
-from twotower.steps.spark import read
+from twotower.spark import column, read
 from twotower.store.checksums import digest
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
-from twotower.tables.parquet import column
 
 CACHED = pa.schema({"digest": pa.string(), "vector": pa.list_(pa.float32())})
 WORK = "encoded long, tokens long, seconds double"

@@ -16,17 +16,17 @@ from twotower.features.vocabulary import Vocabulary
 from twotower.index.choose import choose
 from twotower.model.item_tower import ItemFeatures, ItemTower
 from twotower.model.job import default_dim
+from twotower.spark import column, session, short_failures
 from twotower.steps.embed import BATCH
 from twotower.steps.encode import pin_encoders
 from twotower.steps.encoding import PER_TASK, encode_parts
 from twotower.steps.plan import input_files
 from twotower.steps.prepare.catalog import as_listed, write_catalog
-from twotower.steps.spark import session, short_failures
 from twotower.store.folder import Folder
-from twotower.store.records import Facts, now
+from twotower.store.records import Facts
 from twotower.tables.files import newest_snapshot
-from twotower.tables.parquet import column
 from twotower.tables.read import read_catalog
+from twotower.times import now
 
 TOWER_SAMPLE = 12 * BATCH
 

@@ -12,9 +12,11 @@ from functools import lru_cache, partial
 import numpy as np
 import pyarrow as pa
 
+from twotower.run import Run
 from twotower.serving.request import Request, Result
 from twotower.serving.retriever import Retriever
 from twotower.serving.version import Version
+from twotower.spark import short_failures
 from twotower.steps.export_folder import (
     check_parts,
     discard,
@@ -23,8 +25,6 @@ from twotower.steps.export_folder import (
     prune_exports,
     write_part,
 )
-from twotower.steps.run import Run
-from twotower.steps.spark import short_failures
 from twotower.store.checksums import digest
 from twotower.store.folder import Folder
 from twotower.store.records import Facts

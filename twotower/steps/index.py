@@ -7,29 +7,30 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from twotower.arrays import memory_map
 from twotower.config import Settings
 from twotower.errors import TwoTowerError
 from twotower.index.choose import Shape, choose
-from twotower.index.lists import UNLISTED, VECTORS, Lists, mapped
+from twotower.index.lists import UNLISTED, VECTORS, Lists
 from twotower.index.merge import INDEX, merge
 from twotower.index.quantizer import Quantizer, train
 from twotower.index.record import RECORD, Record
 from twotower.index.tune import tune
 from twotower.model.towers import UserEncoder
+from twotower.run import VERSION, Run
 from twotower.serving.activity import write_activity
 from twotower.serving.columns import write_column
 from twotower.serving.filters import FILTERS
 from twotower.serving.ids import write_ids
 from twotower.serving.labels import labelled, write_labels
-from twotower.serving.times import micros
 from twotower.serving.users import History, Users, user_vectors, write_users
 from twotower.serving.version import ITEM_IDS
 from twotower.steps.embed import load_array, save_array
-from twotower.steps.run import VERSION, Run
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
 from twotower.store.parts import read_column, read_schema
 from twotower.store.records import Facts
+from twotower.times import parse_time
 
 USERS = 512  # half to tune on, half to verify on
 
@@ -101,7 +102,7 @@ def _join(parts: Folder, file: Path, rows: int, dim: int) -> np.ndarray:
             f"{parts.url} holds {written:,} vectors for {rows:,} items.\n"
             "The workdir must be a location that the driver and every executor share."
         )
-    return mapped(file)
+    return memory_map(file)
 
 
 def _some_users(run: Run, folder: Path, vectors: np.ndarray, count: int) -> np.ndarray:
@@ -111,7 +112,7 @@ def _some_users(run: Run, folder: Path, vectors: np.ndarray, count: int) -> np.n
     items = np.random.default_rng(0).integers(len(vectors), size=(count - len(histories), 1))
     histories += map(History, items)
     encoder = UserEncoder(run.part("towers").fetch())
-    found = user_vectors(encoder, vectors, histories, [micros("as_of", run.plan.as_of)] * count)
+    found = user_vectors(encoder, vectors, histories, [parse_time("as_of", run.plan.as_of)] * count)
     return np.concatenate([found[::2], found[1::2]])  # each half gets its share of real ones
 
 
@@ -127,7 +128,7 @@ def _build(
         run.spark.sparkContext.parallelize(names, len(names)).foreach(work)
     assigned = np.concatenate([np.array(load_array(codes / f"lists-{name}")) for name in names])
     encoded = (load_array(codes / name) for name in names)
-    merge(folder, quantizer, assigned, encoded, mapped(folder / UNLISTED))
+    merge(folder, quantizer, assigned, encoded, memory_map(folder / UNLISTED))
     codes.delete()
     return assigned
 

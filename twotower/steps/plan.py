@@ -9,28 +9,18 @@ from typing import Any
 from twotower.config import Config, Settings
 from twotower.config.inputs import Events, Source
 from twotower.errors import DamagedError, InputError, needs_extra
+from twotower.spark import session
 from twotower.steps.encode import pin_encoders
-from twotower.steps.spark import session
 from twotower.store.checksums import digest
 from twotower.store.folder import Folder
-from twotower.store.records import InputFile, Plan, iso, now
+from twotower.store.records import Plan
 from twotower.store.store import MissingVersionError, Store
-from twotower.tables.files import list_files, newest_snapshot
+from twotower.tables.files import InputFile, list_files, newest_snapshot
+from twotower.times import iso, now
 
 log = logging.getLogger("twotower")
 # The catalogue's keys that the item tower is built from. Its other keys are free to change.
 FEATURES = ("text", "categorical", "numeric", "image", "vector")
-
-
-def parse_as_of(text: str) -> datetime:
-    """A date is its 00:00 UTC, and a time with no zone is UTC."""
-    try:
-        moment = datetime.fromisoformat(text.strip())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"The as-of {text!r} is not an ISO date or time, like 2026-03-31 or 2026-03-31T06:00Z."
-        ) from None
 
 
 def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = False) -> Plan:

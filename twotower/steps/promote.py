@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from twotower.errors import TwoTowerError
-from twotower.steps.run import Run
+from twotower.run import Run
 from twotower.steps.validate import judge
 from twotower.store.log import Entry
 from twotower.store.records import Plan

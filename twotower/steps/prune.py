@@ -1,7 +1,7 @@
 """Delete the versions that nothing needs, and the working files of builds that are over."""
 
 from twotower.config import Config
-from twotower.steps.run import runs_folder
+from twotower.run import runs_folder
 from twotower.store.releases import prune_versions
 from twotower.store.store import Store
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from twotower.errors import TwoTowerError
-from twotower.steps.run import Run
+from twotower.run import Run
 from twotower.store.folder import Folder
 
 

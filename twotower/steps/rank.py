@@ -9,13 +9,13 @@ import lightgbm
 import numpy as np
 
 from twotower.index.exact import Hits
+from twotower.run import VERSION, Run
 from twotower.serving.activity import Activity
 from twotower.serving.crosses import Crosses
 from twotower.serving.ranker import TRUST, Ranker
 from twotower.serving.version import Version
 from twotower.steps.held_out import Example, newest_examples
 from twotower.steps.publish import version_files
-from twotower.steps.run import VERSION, Run
 from twotower.steps.validate.quality import MIN_USERS
 from twotower.steps.validate.trial import USERS
 from twotower.store.folder import Folder

@@ -16,9 +16,9 @@ from twotower.errors import TwoTowerError
 from twotower.model import training
 from twotower.model.job import Job, default_dim
 from twotower.model.towers import describe
+from twotower.run import VERSION, Run
 from twotower.steps.count import sampling
 from twotower.steps.encode import catalog_parts
-from twotower.steps.run import VERSION, Run
 from twotower.store.folder import Folder
 from twotower.store.records import Facts, Plan
 

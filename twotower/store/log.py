@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from twotower.errors import DamagedError
 from twotower.store.objects import Objects
-from twotower.store.records import now
+from twotower.times import now
 
 Action = Literal["promote", "rollback", "resume", "prune"]
 

@@ -1,30 +1,20 @@
 """The JSON records of a store."""
 
 import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
 from twotower.config import Settings
 from twotower.config.operations import Gate
+from twotower.tables.files import InputFile
+from twotower.times import now
 
 FORMAT = 1
 Facts = dict[str, Any]
 # A store's folder may hold other people's files too. Only names like these are ours to delete.
 VERSION_ID = re.compile(r"\d{8}T\d{6}Z-[\w-]+")
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
-
-
-class InputFile(BaseModel, frozen=True):
-    """One input file as the plan saw it. The stamp is its modification time."""
-
-    path: str
-    size: int
-    stamp: str
 
 
 class Plan(BaseModel, frozen=True):
@@ -130,7 +120,3 @@ class Verdict(BaseModel, frozen=True):
     @property
     def failed(self) -> list[Check]:
         return [check for check in self.checks if check.passed is False]
-
-
-def iso(moment: datetime) -> str:
-    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")

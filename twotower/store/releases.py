@@ -7,8 +7,9 @@ from datetime import timedelta
 from twotower.config.operations import Prune
 from twotower.errors import DamagedError, InputError, TwoTowerError
 from twotower.store.log import Entry
-from twotower.store.records import Plan, iso, now
+from twotower.store.records import Plan
 from twotower.store.store import MissingVersionError, Store
+from twotower.times import iso, now
 
 log = logging.getLogger("twotower")
 HELD = "a rollback holds back new towers until `twotower resume` or a promotion by hand"

@@ -3,7 +3,8 @@
 from datetime import timedelta
 
 from twotower.store.objects import Objects
-from twotower.store.records import VERSION_ID, Plan, Seal, now
+from twotower.store.records import VERSION_ID, Plan, Seal
+from twotower.times import now
 
 # A build that has not started a step for this long is taken for abandoned.
 ABANDONED = timedelta(days=2)

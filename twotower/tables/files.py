@@ -9,15 +9,24 @@ from fnmatch import fnmatchcase
 
 import pyarrow as pa
 from pyarrow import fs
+from pydantic import BaseModel
 
 from twotower.config.inputs import DATE, Events, Source
 from twotower.errors import InputError, TwoTowerError
 from twotower.store.folder import Folder
-from twotower.store.records import InputFile, now
 from twotower.tables.partitions import is_needed
+from twotower.times import now
 
 WILDCARD = re.compile(r"[*?\[]")
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+
+
+class InputFile(BaseModel, frozen=True):
+    """One input file as the plan saw it. The stamp is its modification time."""
+
+    path: str
+    size: int
+    stamp: str
 
 
 def list_files(source: Source, as_of: datetime) -> list[InputFile]:

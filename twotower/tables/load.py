@@ -16,8 +16,8 @@ from pyspark.sql.types import ArrayType, MapType, StringType, StructField, Struc
 from twotower.config.inputs import Source
 from twotower.errors import InputError
 from twotower.store.folder import Folder
-from twotower.store.records import InputFile
 from twotower.tables import parquet
+from twotower.tables.files import InputFile
 from twotower.tables.names import matches, missing, position
 from twotower.tables.partitions import partition_values
 from twotower.tables.rewrite import Rewrite, schema_of, slots

@@ -18,6 +18,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from twotower.config.inputs import Source
 from twotower.errors import InputError
+from twotower.spark import column
 from twotower.store.folder import Folder
 from twotower.tables.names import matches, position, quote
 from twotower.tables.partitions import NULL, partition_values
@@ -60,11 +61,6 @@ def scan(spark: SparkSession, schema: T.StructType, paths: list[str]) -> DataFra
     """With a schema, Spark runs no job to find one, and ignores columns of types that it lacks."""
     literal = [Folder(path).spark_pattern for path in paths]
     return spark.read.schema(schema).option("recursiveFileLookup", True).parquet(*literal)
-
-
-def column(name: str) -> Column:
-    """A column by a name that may hold dots or backticks."""
-    return F.col("`" + name.replace("`", "``") + "`")
 
 
 def place(file: Column, line: Column, unit: str) -> Column:

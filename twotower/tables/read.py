@@ -12,13 +12,12 @@ from pyspark.sql import types as T
 
 from twotower.config.inputs import Catalog, Events, Source, Users
 from twotower.errors import InputError
+from twotower.spark import column
 from twotower.store.folder import Folder
-from twotower.store.records import InputFile
 from twotower.tables import spelling, values, where
-from twotower.tables.files import look_at
+from twotower.tables.files import InputFile, look_at
 from twotower.tables.load import Table, load_files, load_table, open_table
 from twotower.tables.names import quote
-from twotower.tables.parquet import column
 from twotower.tables.partitions import is_day_key, is_needed, needed_days
 from twotower.tables.survey import any_bad, describe, first_bad, survey
 from twotower.tables.text import kind_of

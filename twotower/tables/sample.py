@@ -15,7 +15,6 @@ import pyarrow.parquet as pq
 from twotower.config.inputs import Source
 from twotower.errors import InputError
 from twotower.store.folder import Folder
-from twotower.store.records import now
 from twotower.tables.delimited import read_rows
 from twotower.tables.files import list_files, newest_snapshot
 from twotower.tables.header import Header, find_header, first_rows, split
@@ -23,6 +22,7 @@ from twotower.tables.names import matches, plain
 from twotower.tables.partitions import partition_values
 from twotower.tables.spelling import DATES, NUMBERS, spelling_of
 from twotower.tables.text import kind_of, not_one_object, numbered_lines, readable
+from twotower.times import now
 
 ROWS = 500_000
 FILES = 100

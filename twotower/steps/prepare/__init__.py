@@ -9,6 +9,8 @@ from pyspark.sql import DataFrame
 from twotower.errors import InputError
 from twotower.index.choose import choose
 from twotower.model.job import default_dim
+from twotower.run import VERSION, Run
+from twotower.spark import read
 from twotower.steps.prepare.catalog import with_departed, write_catalog
 from twotower.steps.prepare.renumber import renumber_sequences
 from twotower.steps.prepare.sequences import (
@@ -17,8 +19,6 @@ from twotower.steps.prepare.sequences import (
     trained_events,
     write_sequences,
 )
-from twotower.steps.run import VERSION, Run
-from twotower.steps.spark import read
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
 from twotower.tables.files import check_unchanged

@@ -7,10 +7,10 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, BooleanType, StructField
 
+from twotower.spark import column
 from twotower.steps.prepare.order import BUCKETS, bucket, in_key_order, part_count
 from twotower.store.folder import Folder
 from twotower.store.records import Facts, Plan
-from twotower.tables.parquet import column
 
 PART_ITEMS = 250_000
 LATE = timedelta(days=7)  # the longest that a sale may take to reach the log

@@ -5,10 +5,10 @@ from datetime import datetime
 from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
+from twotower.spark import column
 from twotower.steps.prepare.order import in_key_order, part_count
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
-from twotower.tables.parquet import column
 
 PART_EVENTS = 2_000_000
 HOUR = 3_600_000_000

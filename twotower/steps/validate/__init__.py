@@ -1,7 +1,7 @@
 """The gate: judge a sealed version through the real Retriever, beside the live one."""
 
 from twotower.errors import RefusedError
-from twotower.steps.run import Run
+from twotower.run import Run
 from twotower.store.records import Verdict
 from twotower.store.releases import live_plan
 

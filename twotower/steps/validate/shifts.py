@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from twotower.store.records import Check, Facts, Manifest, iso
+from twotower.store.records import Check, Facts, Manifest
+from twotower.times import iso
 
 DAY, WEEK = 24, 168
 HOUR = 3_600_000_000

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from twotower.config import Config, Settings
 from twotower.errors import TwoTowerError
-from twotower.steps.spark import session
+from twotower.spark import session
 from twotower.store.checksums import digest
 from twotower.store.folder import Folder
 from twotower.store.records import Facts, Plan

@@ -1,0 +1,36 @@
+"""Index arithmetic on NumPy arrays that several parts need."""
+
+from pathlib import Path
+
+import numpy as np
+
+WORD = 64
+"""Bitmaps are arrays of uint64, so they hold whole words of this many bits."""
+
+
+def memory_map(file: Path) -> np.ndarray:
+    """A read-only array over a .npy file's pages, which every process on the machine shares."""
+    return np.asarray(np.load(file, mmap_mode="r"))
+
+
+def find(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each key's position among the sorted known ones, or -1."""
+    if not len(known):
+        return np.full(len(keys), -1)
+    positions = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+    return np.where(known[positions] == keys, positions, -1)
+
+
+def concat_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Ranges end to end: starts [5, 20] and lengths [2, 3] give [5, 6, 20, 21, 22]."""
+    ends = lengths.cumsum()
+    return (starts - ends + lengths).repeat(lengths) + np.arange(ends[-1] if len(ends) else 0)
+
+
+def pack(mask: np.ndarray) -> np.ndarray:
+    """Booleans, a multiple of WORD of them, as a bitmap."""
+    return np.packbits(mask, bitorder="little").view(np.uint64)
+
+
+def unpack(bits: np.ndarray) -> np.ndarray:
+    return np.unpackbits(bits.view(np.uint8), bitorder="little").view(np.bool_)

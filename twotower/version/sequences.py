@@ -1,0 +1,97 @@
+"""The `sequences` table: one row for each user, with their events oldest first.
+
+    key          int64          the hash of user_id, by which the rows are sorted
+    user_id      string
+    items        list<int32>    each event's row in the `catalog` table
+    times        list<int64>    each event's time, in epoch microseconds
+    new          list<bool>     true unless the towers of the warm start have trained on the event
+    strays       list<int64>    the keys of the user's items that were in no catalogue
+    holdout      string         the user's Holdout, or null
+    held         int32          how many of the user's last events are held out from training
+    context:NAME list<string>   each event's value of a context column
+    categorical:NAME, numeric:NAME   the user's attributes
+
+`sequences_writer` writes it with Spark. Reading needs only Arrow.
+"""
+
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from twotower.columns import Role, input_columns
+from twotower.store.parts import batches
+
+
+class Holdout(StrEnum):
+    """A fixed sample of users whose last events training does not see, by what they are for."""
+
+    GATE = "gate"
+    EARLY_STOPPING = "stop"
+    RANKER = "rank"
+
+
+class FlatEvents(NamedTuple):
+    """The events of some users, end to end. Each array has one entry for each event."""
+
+    users: np.ndarray
+    """The user's position in the batch."""
+    items: np.ndarray
+    times: np.ndarray
+    is_new: np.ndarray
+    held_out: np.ndarray
+
+
+class Sequences:
+    """Some rows of the table."""
+
+    def __init__(self, batch: pa.RecordBatch) -> None:
+        self.batch = batch
+
+    def __len__(self) -> int:
+        return len(self.batch)
+
+    @property
+    def keys(self) -> np.ndarray:
+        return self.batch["key"].to_numpy()
+
+    @property
+    def user_ids(self) -> pa.Array:
+        return self.batch["user_id"]
+
+    def in_holdout(self, holdout: Holdout) -> np.ndarray:
+        """Whether each user is in this sample."""
+        names = self.batch["holdout"].cast(pa.string())
+        return pc.equal(names, holdout.value).fill_null(False).to_numpy(False)
+
+    def events(self) -> FlatEvents:
+        """Users with 3 and 2 events, the second holding one out, give held_out [F, F, F, F, T]."""
+        lengths = pc.list_value_length(self.batch["items"]).to_numpy()
+        users = np.repeat(np.arange(len(self)), lengths)
+        items, times, is_new = (
+            self.batch[name].flatten().to_numpy(False) for name in ("items", "times", "new")
+        )
+        first_held_out = lengths.cumsum() - self.batch["held"].to_numpy()
+        return FlatEvents(
+            users, items, times, is_new, np.arange(len(users)) >= first_held_out[users]
+        )
+
+    def context(self, events: FlatEvents, positions: np.ndarray) -> pa.RecordBatch:
+        """What was known at some of the events: their own context, and their users' attributes."""
+        users, names = events.users[positions], self.batch.schema.names
+        columns = {"user": pa.array(users)}  # a batch with no columns would have no length
+        for column in input_columns(names):
+            values = self.batch[column.stored]
+            is_per_event = column.role is Role.CONTEXT
+            columns[column.stored] = (
+                values.flatten().take(positions) if is_per_event else values.take(users)
+            )
+        return pa.record_batch(columns)
+
+
+def read_sequences(folder: Path, batch_size: int = 32_768) -> Iterator[Sequences]:
+    return map(Sequences, batches(folder, size=batch_size))

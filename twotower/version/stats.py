@@ -1,0 +1,138 @@
+"""What each building step reports. The manifest keeps it, for the gate, the report and people."""
+
+from pydantic import BaseModel
+
+from twotower.columns import ColumnType, Role
+
+
+class ColumnStats(BaseModel, frozen=True):
+    """One column of the catalogue in one of its roles, over the listed items."""
+
+    role: Role
+    name: str
+    filled_share: float
+    true_share: float | None = None
+    """For a filter of booleans or numbers: the share that is true, or not 0."""
+    type: ColumnType | None = None
+    """For a filter: its type, unless no value has shown it yet."""
+
+
+class CatalogStats(BaseModel, frozen=True):
+    rows: int
+    """The listed items, and those that have left the catalogue but are remembered."""
+    items: int
+    """The listed items: those that may be recommended."""
+    columns: list[ColumnStats] = []
+
+    @property
+    def filter_types(self) -> dict[str, ColumnType]:
+        return {column.name: column.type for column in self.columns if column.type}
+
+
+class EventStats(BaseModel, frozen=True):
+    """The events that the version holds. Times are epoch microseconds."""
+
+    count: int
+    on_listed_items: int
+    left_out: dict[str, int]
+    """How many rows of the input were not usable, by the reason."""
+    first_time: int
+    last_time: int
+    users_by_hour: dict[int, int]
+    """Roughly how many users were active in each hour of the last weeks. Hours count from 1970."""
+
+
+class PrepareStats(BaseModel, frozen=True):
+    catalog: CatalogStats
+    events: EventStats
+    users: int
+
+
+class EncoderStats(BaseModel, frozen=True):
+    items: int
+    """How many items have text, or name an image."""
+    encoded: int
+    """How many distinct inputs were not in the cache."""
+    tokens: int
+    seconds: float
+    without: int
+    """How many items got no vector."""
+
+
+class EncodeStats(BaseModel, frozen=True):
+    text: EncoderStats | None = None
+    image: EncoderStats | None = None
+
+
+class CountStats(BaseModel, frozen=True):
+    """The events that training reads, and the items that they name."""
+
+    events: int
+    items: int
+
+
+class TrainStats(BaseModel, frozen=True):
+    warm: bool
+    events: int
+    steps: int
+    resumed_after_round: int
+    scores: list[float | None]
+    """Each round's score on the events held out for early stopping, if there are enough."""
+    losses: list[float | None]
+    """Each round's mean loss. JSON has no NaN, so a loss that diverged is stored as None."""
+    stop_users: int
+    """How many users have events held out for early stopping."""
+    dim: int
+    id_rows: int
+    token_rows: int
+    device: str
+    workers: int
+
+
+class EmbedStats(BaseModel, frozen=True):
+    rows: int
+    dim: int
+    towers: str
+    """The checksum of the towers that made the vectors."""
+
+
+class RecallPoint(BaseModel, frozen=True):
+    """The index's recall when a search scores this many items."""
+
+    scanned: int
+    recall: float
+    ms: float
+    """The median search, on the machine that built the index."""
+
+
+class IndexStats(BaseModel, frozen=True):
+    kind: str
+    lists: int
+    bytes: int
+    k: int
+    target: float
+    """The recall at k that the config asked for."""
+    recall: float | None
+    """At k, on users that tuning did not see. None if the vectors are not numbers."""
+    curve: list[RecallPoint]
+
+
+class RankStats(BaseModel, frozen=True):
+    shipped: bool
+    message: str
+    ndcg: float | None = None
+    """NDCG@10 with the ranker, on the gate's newest users."""
+    plain: float | None = None
+    """The same without it."""
+
+
+class Stats(BaseModel, frozen=True):
+    """By step. A step that did not run has None: a re-embed neither counts nor trains."""
+
+    prepare: PrepareStats
+    encode: EncodeStats | None = None
+    count: CountStats | None = None
+    train: TrainStats | None = None
+    embed: EmbedStats
+    index: IndexStats
+    rank: RankStats | None = None
