@@ -20,7 +20,8 @@ from twotower import Retriever
 from twotower.config import load_config
 from twotower.run import Run
 from twotower.serving.request import Request
-from twotower.steps.export import export_lists, lists
+from twotower.steps.export.tables import export_lists
+from twotower.steps.export.tables import lists
 from twotower.store.folder import Folder
 
 USERS = 1000

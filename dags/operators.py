@@ -15,7 +15,8 @@ from twotower import jobs
 from twotower.config import Config, load_config
 from twotower.dags.spark_hook import ConfiguredHook
 from twotower.errors import InputError, TwoTowerError
-from twotower.jobs.order import FINAL, Order, posted
+from twotower.jobs.mailbox import FINAL_ERRORS, JobRequest, posted
+from twotower.pipeline import Pipeline
 from twotower.run import Run
 
 ConfigFile = str | os.PathLike[str] | None
@@ -25,7 +26,7 @@ ConfigFile = str | os.PathLike[str] | None
 def no_retry_if_final() -> Iterator[None]:
     try:
         yield
-    except FINAL as error:
+    except FINAL_ERRORS as error:
         raise AirflowFailException(str(error)) from None
 
 
@@ -57,16 +58,19 @@ class SparkTask(Task, SparkSubmitOperator):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(durable=False, **kwargs)  # a retry resumes from the seals instead
 
-    def submit(self, job: str, run: Run, context: Context, reason: str = "") -> None:
+    def pipeline(self, context: Context) -> Pipeline:
+        return Pipeline(run_job=lambda run, job: self.submit(job, run, context))
+
+    def submit(self, job: str, run: Run, context: Context) -> None:
         """Run jobs/JOB.py to its end."""
         self.application = str(Path(jobs.__file__).with_name(f"{job}.py"))
-        order = Order(config=run.config, version=run.plan.version, reason=reason)
-        with posted(order) as box:
+        request = JobRequest(config=run.config, version=run.plan.version)
+        with posted(request) as box:
             self._hook = ConfiguredHook(
                 run.config.spark,
-                run.plan.input_bytes,
+                run.plan.inputs.bytes,
                 conn_id=self._conn_id,
-                name=f"twotower {job} {order.version}",
+                name=f"twotower {job} {request.version}",
                 application_args=box.address,
             )
             try:

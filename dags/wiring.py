@@ -11,6 +11,7 @@ from twotower.dags import tasks
 from twotower.dags.operators import ConfigFile, Task
 from twotower.dags.waiting import WaitForInput
 from twotower.pipeline import building_steps
+from twotower.version.plan import Kind
 
 CRON = {"day": "0 0 * * *", "hour": "0 * * * *"}
 RETRIES = {"retries": 3, "retry_delay": timedelta(minutes=1), "retry_exponential_backoff": 2}
@@ -81,13 +82,15 @@ class Deployment:
             **arguments,
         )
 
-    def _after_plan(self, kind: str) -> list[Any]:
+    def _after_plan(self, kind: Kind) -> list[Any]:
         config = load_config(self.config_file)
         on_release = [self._task(tasks.Announce, "announce", outlets=[Asset(f"{self.name}_live")])]
-        if config.export and kind == "nightly":
+        if config.export:
             on_release.append(self._task(tasks.Export, "export"))
+        has_encoders = bool(config.model.text_encoder or config.model.image_encoder)
+        steps = building_steps(kind, has_encoders, config.rank is not None)
         return [
-            *(self._task(tasks.Build, step) for step in [*building_steps(config, kind), "publish"]),
+            *(self._task(tasks.Build, step) for step in [*steps, "publish"]),
             self._task(tasks.Validate, "validate"),
             self._task(tasks.Promote, "promote"),
             on_release,

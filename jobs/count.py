@@ -1,6 +1,6 @@
 """Count each item's frequency, for the logQ correction."""
 
-from twotower.jobs.order import build
+from twotower.jobs.mailbox import main
 
 if __name__ == "__main__":
-    build("count")
+    main("count")

@@ -1,6 +1,6 @@
 """Run the item tower over the whole catalogue."""
 
-from twotower.jobs.order import build
+from twotower.jobs.mailbox import main
 
 if __name__ == "__main__":
-    build("embed")
+    main("embed")

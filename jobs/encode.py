@@ -1,6 +1,6 @@
 """Run the pretrained text and image encoders over the catalogue."""
 
-from twotower.jobs.order import build
+from twotower.jobs.mailbox import main
 
 if __name__ == "__main__":
-    build("encode")
+    main("encode")

@@ -1,7 +1,6 @@
-"""Write every user's recommendations from a version that just went live."""
+"""Write every user's recommendations from the live version."""
 
-from twotower.jobs.order import carry_out
-from twotower.steps.export import export
+from twotower.jobs.mailbox import main
 
 if __name__ == "__main__":
-    carry_out(lambda run, _: export(run))
+    main("export")

@@ -1,6 +1,6 @@
 """Build the FAISS index, and measure its recall."""
 
-from twotower.jobs.order import build
+from twotower.jobs.mailbox import main
 
 if __name__ == "__main__":
-    build("index")
+    main("index")

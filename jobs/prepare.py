@@ -1,6 +1,6 @@
 """Read the events and the catalogue into each user's sequence."""
 
-from twotower.jobs.order import build
+from twotower.jobs.mailbox import main
 
 if __name__ == "__main__":
-    build("prepare")
+    main("prepare")

@@ -1,6 +1,6 @@
 """Train the ranker that reorders the towers' candidates."""
 
-from twotower.jobs.order import build
+from twotower.jobs.mailbox import main
 
 if __name__ == "__main__":
-    build("rank")
+    main("rank")

@@ -1,6 +1,6 @@
 """Train the two towers."""
 
-from twotower.jobs.order import build
+from twotower.jobs.mailbox import main
 
 if __name__ == "__main__":
-    build("train")
+    main("train")

@@ -12,7 +12,7 @@ import pandas as pd
 
 from twotower import Retriever, cli
 from twotower.config import load_config
-from twotower.store.store import Store
+from twotower.version.store import Store
 
 TWOTOWER = str(Path(sys.executable).with_name("twotower"))
 TASTES = ["garden", "kitchen", "music", "travel", "sport", "office", "pets", "crafts"]

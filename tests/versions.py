@@ -4,8 +4,9 @@ import uuid
 from datetime import UTC, datetime, timedelta
 
 from twotower.config import Settings
-from twotower.store.records import Plan, Seal
-from twotower.store.releases import promotion
+from twotower.version.plan import Plan
+from twotower.version.runs import Seal
+from twotower.release.actions import promotion
 from twotower.times import now
 
 

@@ -1,4 +1,4 @@
-"""Errors that users are meant to read. Each gives the place, what was found and the way out."""
+"""Errors that users are meant to read. Each says where, what was found and the way out."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +27,15 @@ class RefusedError(TwoTowerError):
 
 
 class DamagedError(TwoTowerError):
-    """A version's files are missing, changed, or do not belong together."""
+    """Files in the store are missing, changed, or do not belong together."""
+
+
+class MissingVersionError(InputError):
+    """The store has no sealed version of that name."""
+
+
+class TooNewError(TwoTowerError):
+    """A version is in a format that only a later twotower reads."""
 
 
 @contextmanager

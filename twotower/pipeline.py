@@ -1,4 +1,10 @@
-"""The steps and their order, once, for the CLI and the DAGs alike. Importing this is light."""
+"""The steps, their order, and what follows a release: once, for the CLI and the DAGs.
+
+    plan, the building steps, publish, validate, promote, export, prune
+
+The CLI calls `Pipeline.deploy`. A DAG calls the same methods, one in each task. DAG files import
+this module, so it loads a step's libraries only when the step runs.
+"""
 
 import logging
 import time
@@ -8,64 +14,58 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 
-from twotower.config import Settings
+from twotower.config import Config
 from twotower.errors import InputError, RefusedError, TwoTowerError
+from twotower.release.decision import CatchUp, Mode
 from twotower.run import Run
 from twotower.spark import short_failures
+from twotower.steps import export
 from twotower.steps.plan import plan_reembed
-from twotower.steps.promote import Outcome, OvertakenError, promote
+from twotower.steps.promote import Outcome, promote
 from twotower.steps.prune import prune
 from twotower.steps.publish import publish
 from twotower.steps.validate import validate
-from twotower.store.records import Seal
+from twotower.version.plan import Kind, Plan
+from twotower.version.runs import Seal
+from twotower.version.store import Store
 
 log = logging.getLogger("twotower")
-# Wraps each step that has work to do, given the step's name: the CLI's progress display.
-Watcher = Callable[[str], AbstractContextManager[object]]
+
+# `steps/NAME` has a function NAME(run, out) that returns its record of `version.stats`.
+BUILDING_STEPS = ("prepare", "encode", "count", "train", "embed", "index", "rank")
+TRAINING_STEPS = ("count", "train", "rank")
 
 
-@dataclass(frozen=True)
-class Step:
-    """A building step: `steps/NAME.py` has a function NAME(run, out) that returns its facts."""
-
-    name: str
-    in_reembed: bool = True
-    wanted: Callable[[Settings], object] = lambda settings: True
-
-
-BUILD = (
-    Step("prepare"),
-    Step("encode", wanted=lambda c: c.model.text_encoder or c.model.image_encoder),
-    Step("count", in_reembed=False),
-    Step("train", in_reembed=False),
-    Step("embed"),
-    Step("index"),
-    Step("rank", in_reembed=False, wanted=lambda c: c.rank),
-)
+def building_steps(kind: Kind, has_encoders: bool, has_ranker: bool) -> list[str]:
+    unwanted = [
+        *(TRAINING_STEPS if kind == "reembed" else ()),
+        *(() if has_encoders else ["encode"]),
+        *(() if has_ranker else ["rank"]),
+    ]
+    return [step for step in BUILDING_STEPS if step not in unwanted]
 
 
-def building_steps(settings: Settings, kind: str) -> list[str]:
-    """The steps between plan and publish. Then come validate, promote and prune."""
-    return [s.name for s in BUILD if (kind == "nightly" or s.in_reembed) and s.wanted(settings)]
+def planned_steps(plan: Plan) -> list[str]:
+    towers = plan.spec.towers
+    return building_steps(plan.kind, bool(towers.encoders), towers.ranker_holdout)
 
 
 def is_sealed(run: Run, step: str) -> bool:
     return step in run.store.runs.seals(run.plan.version) or run.store.has(run.plan.version)
 
 
-def run_step(run: Run, step: str, watch: Watcher = nullcontext) -> None:
-    """Run a building step or publish, unless it is sealed. It writes privately and seals last."""
+def run_step(run: Run, step: str) -> None:
+    """Run a building step or publish in this process, unless it is sealed."""
     if is_sealed(run, step):
         return
-    run.store.runs.touch(run.plan.version)
+    run.store.runs.mark_active(run.plan.version)
     try:
-        with watch(step):
-            if step == "publish":
-                publish(run, _frozen_steps(run))
-            else:
-                _attempt(run, step)
+        if step == "publish":
+            publish(run, planned_steps(run.plan))
+        else:
+            _attempt(run, step)
     except Exception as error:
-        # A twin of this run may have finished first, and cleaned up the files that we were using.
+        # Another run of the same version may have finished first, and deleted the files in use.
         if is_sealed(run, step):
             return
         if isinstance(error, InputError):  # no retry will come, so prune may have its files
@@ -74,13 +74,15 @@ def run_step(run: Run, step: str, watch: Watcher = nullcontext) -> None:
 
 
 def _attempt(run: Run, step: str) -> None:
+    """Each attempt writes to a folder of its own and seals last. The first to seal wins."""
     started = time.monotonic()
     out = (run.folder / f"{step}-{uuid.uuid4().hex[:8]}").make()
     try:
         with short_failures(step):
-            facts = getattr(import_module(f"twotower.steps.{step}"), step)(run, out)
+            stats = getattr(import_module(f"twotower.steps.{step}"), step)(run, out)
         out.sync()
-        seal = Seal(folder=out.url, seconds=round(time.monotonic() - started, 2), facts=facts)
+        seconds = round(time.monotonic() - started, 2)
+        seal = Seal(folder=out.url, seconds=seconds, stats=stats.model_dump(mode="json"))
     except BaseException:
         out.delete()
         raise
@@ -88,60 +90,82 @@ def _attempt(run: Run, step: str) -> None:
         out.delete()
 
 
-def _frozen_steps(run: Run) -> list[str]:
-    return building_steps(run.settings, run.plan.kind)
+def run_job(run: Run, job: str) -> None:
+    """Do work that needs Spark, in this process: a building step, or the export."""
+    if job == "export":
+        export.export(run)
+    else:
+        run_step(run, job)
 
 
-def build(run: Run, watch: Watcher = nullcontext) -> None:
-    for step in [*_frozen_steps(run), "publish"]:
-        run_step(run, step, watch)
+@dataclass(frozen=True)
+class Pipeline:
+    run_job: Callable[[Run, str], None] = run_job
+    """A DAG has spark-submit run `jobs/JOB.py` instead, which calls the function above."""
+    watch: Callable[[str], AbstractContextManager[object]] = nullcontext
+    """Wraps each step that has work to do, given its name: the CLI's progress display."""
 
-
-def release(
-    run: Run, reason: str, by_hand: bool = False, force: bool = False, watch: Watcher = nullcontext
-) -> Outcome:
-    """Promote. If another release overtook this one, re-embed once and promote that instead."""
-    try:
-        return promote(run, reason, by_hand, force)
-    except OvertakenError as overtaken:
-        log.warning("Another release came first. Joining the newest towers and catalogue.")
-        second = Run(run.config, plan_reembed(run.config, overtaken.towers))
-    build(second, watch)
-    run.store.runs.end(second.plan.version)
-    return promote(second, f"{reason}, after {run.plan.version} was overtaken", by_hand, force)
-
-
-def deploy(run: Run, go_live: bool, reason: str, watch: Watcher = nullcontext) -> Outcome:
-    """Everything after the plan, in this process."""
-    build(run, watch)
-    try:
-        with watch("validate"):
-            validate(run)
-        if go_live:
-            outcome = release(run, reason, watch=watch)
-        elif run.store.log.live() == run.plan.version:
-            outcome = Outcome(run.plan.version, "promoted", "it is live already")
-        else:
-            outcome = Outcome(run.plan.version, "kept", "it was built with --no-promote")
-    except RefusedError as refusal:
-        outcome = Outcome(refusal.version, "refused", str(refusal))
-    try:
-        if run.config.export and run.plan.kind == "nightly" and outcome.outcome == "promoted":
-            _export(Run(run.config, run.store.plan(outcome.version)), watch)
-    finally:
+    def deploy(self, run: Run, reason: str, mode: Mode) -> Outcome:
+        """Everything after the plan."""
         try:
-            prune(run.config, after=run.plan.version)
-        except (TwoTowerError, OSError) as error:
-            log.warning("Pruning failed, and is left for the next run. %s", error)
-    return outcome
+            self.build(run)
+            try:
+                with self.watch("validate"):
+                    validate(run)
+                outcome = self.release(run, reason, mode)
+            except RefusedError as refusal:
+                return Outcome(refusal.version, "refused", str(refusal))
+            self.export_live(run.config)
+            return outcome
+        finally:
+            try:
+                prune(run.config, after=run.plan.version)
+            except (TwoTowerError, OSError) as error:
+                log.warning("Pruning failed, and is left for the next run. %s", error)
 
+    def build(self, run: Run, through: str = "publish") -> None:
+        """Run the plan's steps that are not sealed yet, up to this one, if the plan has it."""
+        steps = [*planned_steps(run.plan), "publish"]
+        for step in steps[: steps.index(through) + 1] if through in steps else []:
+            if is_sealed(run, step):
+                continue
+            with self.watch(step):
+                (run_step if step == "publish" else self.run_job)(run, step)
+            if not is_sealed(run, step):
+                raise TwoTowerError(f"The {step} job ended without sealing its output.")
 
-def _export(run: Run, watch: Watcher) -> None:
-    from twotower.steps.export import export
+    def release(self, run: Run, reason: str, mode: Mode, force: bool = False) -> Outcome:
+        """Promote. If the decision is to catch up, re-embed once and promote that instead."""
+        first = promote(run, reason, mode, force)
+        if not isinstance(first, CatchUp):
+            return first
+        log.warning("Another release came first. Re-embedding the newest towers and catalogue.")
+        joined = Run(run.config, plan_reembed(run.config, first.towers))
+        self.build(joined)
+        run.store.runs.end(joined.plan.version)
+        second = promote(joined, f"{reason}, after {run.plan.version} was overtaken", mode, force)
+        if isinstance(second, CatchUp):
+            raise TwoTowerError(
+                f"{joined.plan.version} was overtaken again: another version went live while it "
+                "was built, and releasing it would bring back older towers or an older catalogue. "
+                "The live version is unchanged. Run again when fewer builds are under way."
+            )
+        return second
 
-    try:
-        with watch("export"):
-            export(run)
-    except TwoTowerError:
-        log.warning("%s is live. Only its export failed.", run.plan.version)
-        raise
+    def export_live(self, config: Config) -> None:
+        """With [export], see to it that the file LIVE names a complete export of the live version.
+
+        It goes by the store and not by what this run did, so it also mends an earlier failure.
+        """
+        store, exported = Store(config.store), None
+        while config.export and (live := store.log.live()) and live != exported:
+            try:
+                if not export.is_exported(config, live):
+                    with self.watch("export"):
+                        self.run_job(Run(config, store.manifest(live).plan), "export")
+            except Exception:
+                log.warning("%s is live. Only its export failed.", live)
+                export.withdraw_pointer(config, unless=live)
+                raise
+            export.point_to(config, live)
+            exported = live  # and if a release came meanwhile, once more

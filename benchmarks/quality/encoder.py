@@ -12,7 +12,7 @@ from twotower.config.operations import Spark
 from twotower.features.pretrained import TextEncoder
 from twotower.spark import session
 from twotower.steps.encode import pin_encoders
-from twotower.steps.encoding import encode_parts
+from twotower.steps.encode.job import encode_parts
 from twotower.store.folder import Folder
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"

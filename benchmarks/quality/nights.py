@@ -10,8 +10,8 @@ import pandas as pd
 from benchmarks.quality.protocols import K, Split
 from twotower import Retriever, cli
 from twotower.serving.request import Request
-from twotower.store.records import Manifest
-from twotower.store.store import Store
+from twotower.version.manifest import Manifest
+from twotower.version.store import Store
 
 ROLES = {"text": ["title"], "categorical": ["categories", "brand"], "numeric": ["price"]}
 

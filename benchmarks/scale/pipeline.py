@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.scale.generate import AS_OF, generate, make_events, make_items
-from twotower.store.records import Manifest
-from twotower.store.store import Store
+from twotower.version.manifest import Manifest
+from twotower.version.store import Store
 
 TWOTOWER = str(Path(sys.executable).with_name("twotower"))
 SMALL = 100_000

@@ -13,7 +13,8 @@ from benchmarks.scale.generate import CATEGORIES, DEPARTMENTS
 from benchmarks.scale.pipeline import live
 from twotower.serving.request import Request
 from twotower.serving.retriever import Retriever
-from twotower.serving.users import History, user_vectors
+from twotower.serving.user_vectors import user_vectors
+from twotower.version.users import History
 from twotower.serving.version import Version
 from twotower.store.parts import read_column
 

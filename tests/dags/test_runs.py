@@ -7,7 +7,7 @@ import pytest
 
 from tests.project import DAYS, Project, day, make_events, make_items
 from twotower import Retriever
-from twotower.store.records import Check
+from twotower.version.verdict import Check
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.project import Project
 from tests.servers import wait_for
 from tests.versions import plan_of
 from twotower.config.operations import Spark
-from twotower.jobs.order import Order, posted
+from twotower.jobs.mailbox import JobRequest, posted
 from twotower.run import Run
 
 RECORDER = """#!/bin/bash
@@ -85,10 +85,10 @@ def test_properties_reach_java_unchanged_and_stay_off_the_command_line(submit, t
 def test_an_order_carries_the_config_without_sparks_properties(tmp_path):
     more = '[gate]\nshift = 0.5\n[spark.conf]\n"spark.x" = "hunter2"\n'
     config = Project.create(tmp_path, more=more).config
-    with posted(Order(config=config, version="v")) as box:
+    with posted(JobRequest(config=config, version="v")) as box:
         (file,) = (tmp_path / "store").rglob("*.json")
         assert "hunter2" not in file.read_text()
-        assert box.order().config == config.model_copy(update={"spark": Spark()})
+        assert box.request().config == config.model_copy(update={"spark": Spark()})
     assert not file.exists()
 
 

@@ -22,7 +22,7 @@ from twotower.run import Run
 from twotower.steps.plan import plan_night
 from twotower.steps.prune import prune
 from twotower.steps.validate import validate
-from twotower.store.store import Store
+from twotower.version.store import Store
 from twotower.times import parse_as_of
 
 AS_OF = day(DAYS - 4)

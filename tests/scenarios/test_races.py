@@ -13,8 +13,9 @@ from twotower.errors import DamagedError, InputError, TwoTowerError
 from twotower.run import Run
 from twotower.steps.promote import promote
 from twotower.steps.prune import prune
-from twotower.store.releases import resume, rollback
-from twotower.store.store import Store
+from twotower.release.actions import rollback
+from twotower.release.actions import resume
+from twotower.version.store import Store
 
 PROCESSES = 8
 

@@ -12,7 +12,7 @@ import psutil
 from tests.servers import wait_for
 from tests.versions import release
 from twotower import Retriever
-from twotower.store.store import Store
+from twotower.version.store import Store
 
 REQUEST = {"user_id": "u1", "k": 20, "where": {"in_stock": True}}
 

@@ -9,7 +9,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from tests.project import DAYS, Project, day, events_before, make_items
-from twotower.serving.http import create_app
+from twotower.serving.http.app import create_app
 
 ITEMS = make_items(248).set_index("item_id")
 EVERYTHING = ITEMS.index.tolist()

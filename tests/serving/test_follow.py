@@ -110,7 +110,7 @@ import os, signal, sys, time
 from tests.serving.test_follow import HISTORY, eventually, release
 from twotower import Retriever
 from twotower.serving.request import Request
-from twotower.store.store import Store
+from twotower.version.store import Store
 
 retriever = Retriever(sys.argv[1], poll_seconds=0.01)
 requests = [Request(HISTORY * 20, k=5)] * 200

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 import xxhash
 
-from twotower.serving.ids import Ids, write_ids
+from twotower.version.ids import Ids, write_ids
 
 
 def key(text):

@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from twotower.serving.labels import LABELS, Labels, write_labels
+from twotower.version.labels import LABELS, Labels, write_labels
 
 VALUES = st.sampled_from(["a", "b", "c", None])
 

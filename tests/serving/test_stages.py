@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.project import make_items
 from twotower import Retriever, TwoTowerError
 from twotower.index.exact import Hits
-from twotower.serving.diversity import choose
+from twotower.serving.ranking.diversity import choose
 
 ITEMS = make_items().set_index("item_id")
 

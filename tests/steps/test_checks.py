@@ -8,7 +8,8 @@ import pytest
 from tests.versions import plan_of
 from twotower.steps.validate.quality import against_bestsellers, against_live, decline
 from twotower.steps.validate.shifts import Activity, history, last_day
-from twotower.store.records import Manifest, Quality
+from twotower.version.manifest import Manifest
+from twotower.version.verdict import Quality
 
 HOURS = np.arange(24 * 70)
 

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file, save_file
 from tests.project import DAYS, day, events_before, make_items
 from tests.versions import copy_version, make_live
 from twotower.index.record import RECORD, Record
-from twotower.serving.arrow import map_batches, write_table
+from twotower.version.arrow import map_batches, write_table
 from twotower.steps import embed
 
 

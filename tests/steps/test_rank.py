@@ -8,9 +8,9 @@ import pytest
 
 from tests.project import DAYS, START, Project, day, make_items
 from twotower.index.exact import Hits
-from twotower.serving.activity import Activity, write_activity
-from twotower.serving.crosses import Crosses
-from twotower.serving.labels import LABELS, Labels, write_labels
+from twotower.version.activity import Activity, write_activity
+from twotower.serving.ranking.features import Crosses
+from twotower.version.labels import LABELS, Labels, write_labels
 from twotower.steps.rank import ndcg
 
 
@@ -47,7 +47,7 @@ def test_a_ranker_that_loses_is_left_out_and_the_run_says_so(project, monkeypatc
     def backwards(self, history, user, hits, candidates):
         return Hits(hits.rows[::-1], hits.scores)
 
-    monkeypatch.setattr("twotower.serving.ranker.Ranker.reorder", backwards)
+    monkeypatch.setattr("twotower.serving.ranking.ranker.Ranker.reorder", backwards)
     project.append("[rank]\n")
     reply = project.cli("run", "--as-of", day(DAYS - 4))
     assert reply["outcome"] == "promoted" and "goes out without it" in reply.err

@@ -10,8 +10,11 @@ from hypothesis import strategies as st
 from tests.versions import make_live, named, plan_of, seal
 from twotower.config.operations import Prune
 from twotower.errors import DamagedError, InputError
-from twotower.store.releases import obstacle, prune_versions, resume, rollback
-from twotower.store.store import Store
+from twotower.release.actions import rollback
+from twotower.release.actions import resume
+from twotower.release.retention import prune_versions
+from twotower.store.releases import obstacle
+from twotower.version.store import Store
 from twotower.tables.files import InputFile
 
 A, B, C, D = map(named, "abcd")

@@ -9,7 +9,7 @@ import pytest
 from tests.versions import make_live, seal
 from twotower.errors import DamagedError, InputError, TwoTowerError
 from twotower.store import cache
-from twotower.store.store import Store
+from twotower.version.store import Store
 
 
 @pytest.fixture

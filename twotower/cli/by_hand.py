@@ -8,5 +8,5 @@ def add_reason(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--reason", default="by hand", metavar="TEXT", help="why, for the log")
 
 
-def tell(args: argparse.Namespace, live: str | None, text: str, **more: object) -> None:
+def print_result(args: argparse.Namespace, live: str | None, text: str, **more: object) -> None:
     print(json.dumps({"live": live, **more}) if args.json else text)

@@ -7,22 +7,24 @@ import logging
 from twotower.cli.progress import show_progress
 from twotower.config import Config
 from twotower.errors import RefusedError
-from twotower.pipeline import deploy
+from twotower.pipeline import Pipeline
+from twotower.release.decision import Mode
 from twotower.run import Run
 from twotower.steps.promote import Outcome
-from twotower.store.records import Plan
-from twotower.store.releases import HELD
-from twotower.store.store import Store
+from twotower.version.plan import Plan
+from twotower.release.decision import HELD
+from twotower.version.store import Store
 from twotower.times import iso
 
 log = logging.getLogger("twotower")
 
 
-def deploy_and_tell(args: argparse.Namespace, config: Config, plan: Plan) -> None:
+def deploy_and_report(args: argparse.Namespace, config: Config, plan: Plan) -> None:
     run = Run(config, plan)
     command = "run" if plan.kind == "nightly" else "reembed"
     log.info("Version %s, as of %s", plan.version, iso(plan.as_of))
-    outcome = deploy(run, not args.no_promote, f"twotower {command}", show_progress)
+    mode = Mode.BUILD_ONLY if args.no_promote else Mode.AUTOMATIC
+    outcome = Pipeline(watch=show_progress).deploy(run, f"twotower {command}", mode)
     lines = summary(run.store, outcome)
     if args.json:
         log.info("%s", lines)
@@ -35,9 +37,9 @@ def deploy_and_tell(args: argparse.Namespace, config: Config, plan: Plan) -> Non
 
 def summary(store: Store, outcome: Outcome) -> str:
     manifest, verdict = store.manifest(outcome.version), store.verdict(outcome.version)
-    facts, head = manifest.facts["prepare"], store.log.head()
-    sizes = ", ".join(f"{facts[name]:,} {name}" for name in ("items", "users", "events"))
-    left_out = ", ".join(f"{n:,} ({why})" for why, n in facts["left_out"].items() if n)
+    stats, head = manifest.stats.prepare, store.log.head()
+    sizes = f"{stats.catalog.items:,} items, {stats.users:,} users, {stats.events.count:,} events"
+    left_out = ", ".join(f"{n:,} ({why})" for why, n in stats.events.left_out.items() if n)
     rows = {"built from": sizes, "left out": f"rows of events: {left_out}" if left_out else "none"}
     if verdict:
         shown = ["bestsellers", "ranker", *(["live version"] if verdict.against else [])]

@@ -6,6 +6,7 @@ It times a sample on the configured Spark master, and changes nothing.
 import argparse
 import json
 import math
+from dataclasses import asdict
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -27,28 +28,26 @@ def main(args: argparse.Namespace) -> None:
 
     config = load_config(args.config)
     with show_progress("estimate"):
-        from twotower.steps.estimate import estimate
+        from twotower.estimate import estimate
 
-        facts = estimate(config)
-    hourly, by_token = args.price_per_hour, args.price_per_million_tokens
+        found = estimate(config)
+    hourly, by_token, cost = args.price_per_hour, args.price_per_million_tokens, None
     if hourly is not None or by_token is not None:
-        facts["cost"] = (hourly or 0) * facts["seconds"] / 3600 + (by_token or 0) * facts[
-            "tokens"
-        ] / 1e6
+        cost = (hourly or 0) * found.seconds / 3600 + (by_token or 0) * found.tokens / 1e6
     if args.json:
-        print(json.dumps(facts))
+        print(json.dumps(asdict(found) | ({} if cost is None else {"cost": cost})))
         return
-    parts = ", ".join(f"{name} {s:,.0f} s" for name, s in facts["seconds_by_part"].items())
-    unit = f"of {facts['tokenizer']}" if facts["tokenizer"] else "words; no text encoder is set"
-    index, vectors = (tqdm.format_sizeof(facts[f"{n}_bytes"], "B") for n in ("index", "vector"))
+    parts = ", ".join(f"{name} {s:,.0f} s" for name, s in found.seconds_by_part.items())
+    unit = f"of {found.tokenizer}" if found.tokenizer else "words; no text encoder is set"
+    index, vectors = (tqdm.format_sizeof(n, "B") for n in (found.index_bytes, found.vector_bytes))
     rows = {
-        "tokens": f"{facts['tokens']:,} ({unit})",
-        "time": f"{tqdm.format_interval(facts['seconds'])} on {facts['cores']} cores ({parts})",
-        "cost": f"{facts['cost']:,.4g}" if "cost" in facts else "give a price; see --help",
-        "index": f"{index} ({facts['index']}, {facts['dim']} dimensions), and {vectors} of vectors",
+        "tokens": f"{found.tokens:,} ({unit})",
+        "time": f"{tqdm.format_interval(found.seconds)} on {found.cores} cores ({parts})",
+        "cost": "give a price; see --help" if cost is None else f"{cost:,.4g}",
+        "index": f"{index} ({found.index}, {found.dim} dimensions), and {vectors} of vectors",
     }
     print(
-        f"Re-encoding {facts['items']:,} items:",
+        f"Re-encoding {found.items:,} items:",
         *(f"  {n:<8}{t}" for n, t in rows.items()),
         sep="\n",
     )

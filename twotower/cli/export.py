@@ -1,17 +1,20 @@
-"""Write every user's top k, or every item's vector, to a new folder of Parquet."""
+"""Write every user's top 100, or every item's vector, to a new folder of Parquet."""
 
 import argparse
 import json
 from pathlib import Path
 
-from twotower.cli.asking import add_request, request_from
+from twotower.cli.request_options import add_options, add_version, request_from
 from twotower.errors import InputError
+from twotower.serving.request import EXPORT_K, LIST_OPTIONS, Request
 
 
 def add(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", help="a path or URL; it stays until you delete it")
-    parser.add_argument("--vectors", action="store_true", help="the items' vectors instead")
-    add_request(parser, k=100)
+    parser.add_argument("folder", help="A path or URL. It stays until you delete it.")
+    parser.add_argument("--vectors", action="store_true", help="Write the items' vectors instead.")
+    add_options(parser, LIST_OPTIONS)
+    add_version(parser)
+    parser.set_defaults(k=EXPORT_K)
 
 
 def main(args: argparse.Namespace) -> None:
@@ -19,13 +22,12 @@ def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
     from twotower.config.section import resolve
     from twotower.run import Run
-    from twotower.serving.request import Request
-    from twotower.steps.export import export_lists, export_vectors
+    from twotower.steps.export.tables import export_lists, export_vectors
     from twotower.store.folder import Folder
-    from twotower.store.store import Store
+    from twotower.version.store import Store
 
     config, request = load_config(args.config), request_from(args)
-    if args.vectors and request != Request(k=100, max_per={}):
+    if args.vectors and request != Request(k=EXPORT_K):
         raise InputError("--vectors writes every item. Leave out the options of a request.")
     try:
         target = Folder(resolve(args.folder, Path()))
@@ -35,10 +37,11 @@ def main(args: argparse.Namespace) -> None:
     version = args.version or store.live()
     run = Run(config, store.manifest(version).plan)
     with show_progress("export"):
-        facts = export_vectors(run, target) if args.vectors else export_lists(run, target, request)
+        wrote = export_vectors(run, target) if args.vectors else export_lists(run, target, request)
     if args.json:
-        print(json.dumps(facts | {"path": target.url}))
+        fields = wrote.model_dump(exclude={"written_at"}, exclude_none=True)
+        print(json.dumps(fields | {"path": target.url}))
     elif args.vectors:
-        print(f"Wrote {facts['items']:,} items' vectors from {version} to {target.url}")
+        print(f"Wrote {wrote.items:,} items' vectors from {version} to {target.url}")
     else:
-        print(f"Wrote {facts['users']:,} users' top {args.k:,} from {version} to {target.url}")
+        print(f"Wrote {wrote.users:,} users' top {args.k:,} from {version} to {target.url}")

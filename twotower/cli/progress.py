@@ -31,7 +31,9 @@ def _draw(step: str, done: threading.Event) -> None:
         return
     with tqdm(desc=step, total=1, bar_format=BAR, leave=False) as bar:
         while not done.wait(0.5):
-            with suppress(Exception):  # Spark may be starting or dying; a bar is never the news
+            with suppress(
+                Exception
+            ):  # Spark may be starting or dying; the step reports that, not the bar
                 bar.n, bar.total = _tasks() or (bar.n, bar.total)
             bar.refresh()
 

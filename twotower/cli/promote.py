@@ -2,7 +2,7 @@
 
 import argparse
 
-from twotower.cli.by_hand import add_reason, tell
+from twotower.cli.by_hand import add_reason, print_result
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -16,11 +16,14 @@ def add(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     from twotower.cli.progress import show_progress
     from twotower.config import load_config
-    from twotower.pipeline import release
+    from twotower.pipeline import Pipeline
+    from twotower.release.decision import Mode
     from twotower.run import Run
-    from twotower.store.store import Store
+    from twotower.version.store import Store
 
     config = load_config(args.config)
     run = Run(config, Store(config.store).manifest(args.version).plan)
-    outcome = release(run, args.reason, by_hand=True, force=args.force, watch=show_progress)
-    tell(args, outcome.version, f"Live: {outcome.version}")
+    pipeline = Pipeline(watch=show_progress)
+    outcome = pipeline.release(run, args.reason, Mode.BY_HAND, args.force)
+    print_result(args, outcome.version, f"Live: {outcome.version}")
+    pipeline.export_live(config)

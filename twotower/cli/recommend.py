@@ -1,14 +1,14 @@
-"""Ask the live version."""
+"""Print the live version's top 10 for a user, a history or an item."""
 
 import argparse
 import json
 import logging
 from typing import TYPE_CHECKING
 
-from twotower.cli.asking import add_request, listed, request_from
+from twotower.cli.request_options import add_options, add_version, request_from
+from twotower.serving.request import OPTIONS, SUBJECTS, Reason, Result
 
 if TYPE_CHECKING:
-    from twotower.serving.request import Reason, Result
     from twotower.serving.version import Version
 
 log = logging.getLogger("twotower")
@@ -16,37 +16,38 @@ WIDTH = 50
 
 
 def add(parser: argparse.ArgumentParser) -> None:
-    who = parser.add_mutually_exclusive_group(required=True).add_argument
-    who("--user", dest="user_id", metavar="ID", help="a user's history as of the build")
-    who("--history", type=listed, metavar="A,B", help="item ids, oldest first")
-    who("--similar-to", metavar="ID", help="the items most like this one")
-    parser.add_argument("--times", type=listed, metavar="T,U", help="the history's times")
-    add_request(parser, k=10)
+    add_options(parser.add_mutually_exclusive_group(required=True), SUBJECTS)
+    add_options(parser, (name for name in OPTIONS if name not in SUBJECTS))
+    add_version(parser)
+    parser.set_defaults(k=10)
 
 
 def main(args: argparse.Namespace) -> None:
-    from twotower import Retriever
     from twotower.config import load_config
+    from twotower.serving.version import open_version
+    from twotower.version import files
+    from twotower.version.store import Store
 
-    config, request = load_config(args.config), request_from(args)
-    with Retriever(config.store, args.version) as retriever:
-        version = retriever.current
+    store, request = Store(load_config(args.config).store), request_from(args)
+    version = open_version(store, args.version or store.live())
     [result] = version.recommend_batch([request])
     if result.unknown_user:
         log.warning("There is no user %r, so this is the list for a new one.", args.user_id)
     if unknown := result.unknown_items:
         log.warning("Unknown items, skipped: %.200s", ", ".join(map(repr, unknown)))
-    print(json.dumps(result.as_dict()) if args.json else _table(result, _titles(version, result)))
+    if args.json:
+        print(json.dumps(result.as_dict()))
+    else:
+        store.fetch(version.name, [files.CATALOG])
+        print(_table(result, _titles(version, result)))
 
 
-def _titles(version: "Version", result: "Result") -> dict[str, str]:
-    from twotower.steps.held_out import titles
-
+def _titles(version: "Version", result: Result) -> dict[str, str]:
     ids = [*result.item_ids, *(reason.item_id for reason in result.reasons or () if reason)]
-    return {item: _short(title) for item, title in titles(version, ids).items()}
+    return {item: _short(title) for item, title in version.titles(ids).items()}
 
 
-def _table(result: "Result", titles: dict[str, str]) -> str:
+def _table(result: Result, titles: dict[str, str]) -> str:
     columns = {
         "#": [str(place + 1) for place in range(len(result.item_ids))],
         "SCORE": [f"{score:.3f}" for score in result.scores],
@@ -64,7 +65,7 @@ def _table(result: "Result", titles: dict[str, str]) -> str:
     return "\n".join([f"Version {result.version}", *(lines or ["No item qualifies."])])
 
 
-def _because(reason: "Reason | None", titles: dict[str, str]) -> str:
+def _because(reason: Reason | None, titles: dict[str, str]) -> str:
     if not reason:
         return ""
     shared = ", ".join(value for values in reason.shared.values() for value in values)

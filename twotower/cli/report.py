@@ -21,7 +21,7 @@ def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
     from twotower.run import Run
     from twotower.steps.validate import validate
-    from twotower.store.store import Store
+    from twotower.version.store import Store
 
     config = load_config(args.config)
     store = Store(config.store)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from twotower.cli.by_hand import add_reason, tell
+from twotower.cli.by_hand import add_reason, print_result
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -11,8 +11,8 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
-    from twotower.store.releases import resume
-    from twotower.store.store import Store
+    from twotower.release.actions import resume
+    from twotower.version.store import Store
 
     live = resume(Store(load_config(args.config).store), args.reason).live
-    tell(args, live, f"Nothing holds back new towers. Live: {live or 'nothing yet'}")
+    print_result(args, live, f"Nothing holds back new towers. Live: {live or 'nothing yet'}")

@@ -2,7 +2,7 @@
 
 import argparse
 
-from twotower.cli.by_hand import add_reason, tell
+from twotower.cli.by_hand import add_reason, print_result
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -10,9 +10,14 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    from twotower.cli.progress import show_progress
+    from twotower.pipeline import Pipeline
     from twotower.config import load_config
-    from twotower.store.releases import HELD, rollback
-    from twotower.store.store import Store
+    from twotower.release.decision import HELD
+    from twotower.release.actions import rollback
+    from twotower.version.store import Store
 
-    entry = rollback(Store(load_config(args.config).store), args.reason)
-    tell(args, entry.live, f"Live: {entry.live}, in place of {entry.was}.\nNote: {HELD}.")
+    config = load_config(args.config)
+    entry = rollback(Store(config.store), args.reason)
+    print_result(args, entry.live, f"Live: {entry.live}, in place of {entry.was}.\nNote: {HELD}.")
+    Pipeline(watch=show_progress).export_live(config)

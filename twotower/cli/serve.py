@@ -6,7 +6,7 @@ import os
 import socket
 from ipaddress import ip_address
 
-from twotower.cli.asking import add_scorer
+from twotower.cli.request_options import add_options
 from twotower.errors import InputError, TwoTowerError, needs_extra
 
 
@@ -17,7 +17,7 @@ def add(parser: argparse.ArgumentParser) -> None:
         default="127.0.0.1",
         help="default: 127.0.0.1. There is no login, so open it to a trusted network only",
     )
-    add_scorer(parser)
+    add_options(parser, ["scorer"])
 
 
 def main(args: argparse.Namespace) -> None:
@@ -30,14 +30,14 @@ def main(args: argparse.Namespace) -> None:
         import uvicorn
         from fastapi.middleware.trustedhost import TrustedHostMiddleware
 
-        from twotower.serving.http import create_app
+        from twotower.serving.http.app import create_app
 
     app = create_app(store, args.scorer)
     with _listen(args.host, args.port) as listener:
         address, port = listener.getsockname()[:2]
         host = f"[{address}]" if ":" in address else address
         if ip_address(address).is_loopback:
-            # Or any web page could read users' lists, by pointing its own name at this address.
+            # Otherwise any web page could read users' lists, by pointing its own name at this address.
             app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", host, args.host])
         logging.getLogger("twotower").info("Listening on http://%s:%d; see /docs", host, port)
         config = uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False)

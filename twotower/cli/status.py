@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from twotower.store.log import Entry
-    from twotower.store.store import Store
+    from twotower.version.store import Store
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -17,15 +17,16 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
-    from twotower.store.releases import HELD
-    from twotower.store.store import Store
+    from twotower.release.decision import HELD
+    from twotower.version.store import Store
 
     store = Store(load_config(args.config).store)
     head, entries = store.log.head(), store.log.tail(args.log)
-    names = [name for name in store.names() if name == head.live or store.has(name)]
-    versions = [_describe(store, head, name) for name in names]
+    # The log's own versions are listed even if their folders are gone, so that the loss shows.
+    names = {*filter(store.has, store.names()), *filter(None, [head.live, *head.targets])}
+    versions = [_describe(store, head, name) for name in sorted(names)]
     versions.sort(key=lambda version: (version["as_of"] or "", version["built"] or ""))
-    building = sorted(store.runs.under_way() - set(names))
+    building = sorted(store.runs.under_way() - names)
     if args.json:
         fields = {"number", "action", "at", "by", "reason", "forced", "was", "live"}
         log = [entry.model_dump(mode="json", include=fields) for entry in entries]
@@ -69,7 +70,7 @@ def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
         "as_of": iso(manifest.plan.as_of),
         "built": iso(manifest.sealed_at),
         "kind": manifest.plan.kind,
-        "items": manifest.facts["prepare"]["items"],
+        "items": manifest.stats.prepare.catalog.items,
         "state": state,
     }
 

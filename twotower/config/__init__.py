@@ -32,15 +32,6 @@ class Settings(Section):
     rank: Rank | None = None
     serve: Serve = Serve()
 
-    @property
-    def context_roles(self) -> dict[str, list[str]]:
-        """The columns that a request's `context` may name, by how the user tower reads them."""
-        return {
-            "context": self.events.context,
-            "numeric": self.users.numeric if self.users else [],
-            "categorical": self.users.categorical if self.users else [],
-        }
-
 
 class Config(Settings):
     """The whole file: the settings, and where and when they are used."""
@@ -54,18 +45,6 @@ class Config(Settings):
     prune: Prune = Prune()
     schedule: Schedule = Schedule()
     spark: Spark = Spark()
-
-    @model_validator(mode="after")
-    def _export_names_known_columns(self) -> Self:
-        """Now, and not once the version is live."""
-        filters = self.catalog.filterable if self.catalog else []
-        labels = [*filters, *(self.catalog.categorical if self.catalog else [])]
-        for key, known in (("where", filters), ("max_per", labels)):
-            if unknown := [n for n in getattr(self.export, key, ()) if n not in known]:
-                raise ValueError(
-                    f"export.{key} names {unknown[0]}, which is not in catalog.filterable"
-                )
-        return self
 
     @property
     def settings(self) -> Settings:

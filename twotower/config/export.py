@@ -1,24 +1,22 @@
-"""Lists for every user. With this table, each night's promotion is followed by an export."""
+"""Lists for every user. With this table, each release is followed by an export."""
 
 from typing import Any
 
-from pydantic import Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt
 
 from twotower.config.section import Location, Section
 
 
 class Export(Section):
+    # The other keys are the options of a request. `serving.request` declares those, and the plan
+    # checks them.
+    model_config = ConfigDict(extra="allow")
+
     path: Location = Field("exports", validate_default=True)
-    """The folder or URL that gets a folder for each exported version."""
+    """The folder or URL that gets a folder for each exported version, and the file `LIVE`."""
     keep: PositiveInt = 3
-    """How many exports stay. They hold users' data, so each new one deletes the older ones."""
-    k: PositiveInt = 100
-    """How many items each user gets."""
-    where: dict[str, Any] = {}
-    """A filter, as in a request."""
-    max_per: dict[str, PositiveInt] = {}
-    """For each column, the most items with any one value, as in a request."""
-    diversity: float = Field(0, ge=0, le=1)
-    """The weight of being unlike the items above, as in a request."""
-    reasons: bool = False
-    """Whether each item comes with a reason."""
+    """The most exports that stay. They hold users' data, so each also goes with its version."""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return self.model_extra or {}

@@ -3,10 +3,13 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from twotower.report.charts import Chart, Line
-from twotower.store.records import Facts, Manifest, Verdict
+from twotower.version.manifest import Manifest
+from twotower.version.verdict import Verdict
+from twotower.version.stats import IndexStats, TrainStats
+from twotower.version.verdict import ListStats
 from twotower.times import iso
 
-ENOUGH = 20  # held-out events on the bestsellers, for their share to mean something
+MIN_EVENTS = 20  # held-out events on the bestsellers, for their share to mean something
 
 
 def page(manifest: Manifest, verdict: Verdict) -> str:
@@ -21,39 +24,41 @@ def page(manifest: Manifest, verdict: Verdict) -> str:
     return environment.get_template("page.html").render(
         plan=manifest.plan,
         manifest=manifest,
-        prepared=manifest.facts["prepare"],
-        index=manifest.facts["index"],
+        prepared=manifest.stats.prepare,
+        index=manifest.stats.index,
         verdict=verdict,
-        trial=verdict.facts,
-        shuns=shuns_bestsellers(verdict.facts),
-        training=_training(manifest.facts.get("train", {})),
-        search=_search(manifest.facts["index"]),
+        lists=verdict.lists,
+        too_few_bestsellers=shows_too_few_bestsellers(verdict.lists),
+        training=_training(manifest.stats.train),
+        search=_search(manifest.stats.index),
         nights=_nights(verdict),
     )
 
 
-def shuns_bestsellers(trial: Facts) -> bool:
-    """Ten places cannot match a few items' share of any size, so their recall must be poor too."""
-    if not trial or (top := trial["bands"][0])["targets"] < ENOUGH:
+def shows_too_few_bestsellers(lists: ListStats | None) -> bool:
+    """If three items get 80% of the events, no top ten can match that share. So a low share of
+    the top tens counts only together with poor recall on those items."""
+    if not lists or (top := lists.bands[0]).targets < MIN_EVENTS:
         return False
-    return bool(top["shown"] < top["events"] / 2 and top["recall"] < 0.75)
+    return top.shown < top.events / 2 and (top.recall or 0) < 0.75
 
 
-def _training(facts: Facts) -> Chart | None:
+def _training(stats: TrainStats | None) -> Chart | None:
     """The loss only where too few users are held out for a score."""
-    for key, name in (("scores", "held-out score"), ("losses", "training loss")):
-        if points := [(n, y) for n, y in enumerate(facts.get(key, ()), 1) if y is not None]:
+    curves = {"held-out score": stats.scores, "training loss": stats.losses} if stats else {}
+    for name, values in curves.items():
+        if points := [(n, y) for n, y in enumerate(values, 1) if y is not None]:
             return Chart.of("round", [Line(name, points)])
     return None
 
 
-def _search(facts: Facts) -> Chart | None:
-    points = [(point["ms"], point["recall"]) for point in facts["curve"]]
-    # Too little effort makes a search look twice, which is slower; such points are no choice.
+def _search(stats: IndexStats) -> Chart | None:
+    points = [(point.ms, point.recall) for point in stats.curve]
+    # With too small a budget a search has to look twice, and is slower. Such points are left out.
     points = [
         (ms, recall) for ms, recall in points if all(m >= ms or r <= recall for m, r in points)
     ]
-    return Chart.of("median search, ms", [Line(f"recall@{facts['k']}", points)])
+    return Chart.of("median search, ms", [Line(f"recall@{stats.k}", points)])
 
 
 def _nights(verdict: Verdict) -> Chart | None:

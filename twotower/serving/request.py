@@ -1,65 +1,132 @@
-"""What a caller asks for and what comes back."""
+"""What a caller asks for, and what comes back.
+
+Each option is declared once, as a field of `Request`. The CLI's flags, the HTTP body, the keys of
+[export] and their pages in the manual are all made from those fields.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
+from enum import Enum
 from numbers import Real
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from twotower.config import Settings
 from twotower.errors import InputError
-from twotower.tables.spelling import as_label
 from twotower.where import is_many
 
 Time = datetime | str | np.datetime64
+MAX_IDS = 100_000
+MAX_CANDIDATES = 2000
+EXPORT_K = 100
+"""An export's k, unless it is given."""
+
+
+class Kind(Enum):
+    """What an option's value is. Each interface knows how to spell each kind."""
+
+    ID = "an id as text"
+    IDS = "a list"
+    ID_SET = "a list or a set"
+    TIME = "a time"
+    TIMES = "a list of times"
+    COUNT = "a whole number, 0 or more"
+    POSITIVE = "a whole number, 1 or more"
+    SHARE = "a number from 0 to 1"
+    FLAG = "true or false"
+    COLUMNS = "a dict of columns"
+    CAPS = "a dict of columns and counts"
+    FUNCTION = "a function"
+
+
+@dataclass(frozen=True)
+class Option:
+    kind: Kind
+    help: str
+    names_subject: bool = False
+    """It says whom the list is for. An export asks for every user, so it takes none of these."""
+    flag: str | None = None
+    """In the CLI, where that is not --its-name."""
+    http_limit: int | None = None
+    """The largest number, or the most values, that the HTTP server accepts."""
+
+
+def _option(default: Any, kind: Kind, help: str, **more: Any) -> Any:
+    return field(default=default, metadata={"option": Option(kind, help, **more)})
 
 
 @dataclass(frozen=True)
 class Request:
-    history: Sequence[str] | None = None
-    """Item ids, oldest first."""
-    user_id: str | None = None
-    """Instead of a history: the user's own, as of the build."""
-    times: Sequence[Time] | np.ndarray | None = None
-    """One for each item of the history."""
-    context: Mapping[str, Any] | None = None
-    """Values of the user and context columns."""
-    at: Time | None = None
-    """Now; by default the version's as-of."""
-    k: int = 500
-    where: Mapping[str, Any] | None = None
-    """For each filterable column: a value, a list (any of), or lt, lte, gt and gte in a dict."""
-    exclude: Collection[str] | None = None
-    exclude_seen: bool | None = None
-    """By default as the version was configured."""
-    exact: bool = False
-    """Score every stored vector instead of searching the index."""
-    similar_to: str | None = None
-    """Instead of a history: an item, for the items most like it."""
-    rank: bool = True
-    """Use the version's ranker, if it has one. False is plain retrieval."""
-    scorer: "Scorer | None" = None
-    """A function that scores the candidates, in place of the ranker."""
-    candidates: int | None = None
-    """How many retrieved items ranking and diversity choose from; by default as configured."""
-    max_per: Mapping[str, int] | None = None
-    """For each categorical or filterable column, the most items with any one value."""
-    diversity: float = 0
-    """From 0 to 1: the weight of being unlike the items above, against the score."""
-    reasons: bool = False
+    """Give one of history, user_id and similar_to. With none, the history is empty."""
+
+    history: Sequence[str] | None = _option(
+        None, Kind.IDS, "Item ids, oldest first.", names_subject=True, http_limit=MAX_IDS
+    )
+    user_id: str | None = _option(
+        None,
+        Kind.ID,
+        "A user, with their history as of the build.",
+        names_subject=True,
+        flag="--user",
+    )
+    times: Sequence[Time] | np.ndarray | None = _option(
+        None,
+        Kind.TIMES,
+        "The time of each item of the history.",
+        names_subject=True,
+        http_limit=MAX_IDS,
+    )
+    context: Mapping[str, Any] | None = _option(
+        None, Kind.COLUMNS, "Values of the user and context columns.", http_limit=10_000
+    )
+    at: Time | None = _option(None, Kind.TIME, "The time of the request; by default the as-of.")
+    k: int = _option(500, Kind.COUNT, "How many items.", flag="-k", http_limit=100_000)
+    where: Mapping[str, Any] | None = _option(
+        None,
+        Kind.COLUMNS,
+        "A filter. For each column: a value, a list (any of), or lt, lte, gt, gte and ne.",
+        http_limit=10_000,
+    )
+    exclude: Collection[str] | None = _option(
+        None, Kind.ID_SET, "Item ids to leave out.", http_limit=MAX_IDS
+    )
+    exclude_seen: bool | None = _option(
+        None, Kind.FLAG, "Leave out the history's items; by default as [serve] says."
+    )
+    exact: bool = _option(False, Kind.FLAG, "Score every item instead of searching the index.")
+    similar_to: str | None = _option(
+        None, Kind.ID, "An item, for the items most like it.", names_subject=True
+    )
+    rank: bool = _option(True, Kind.FLAG, "Use the version's ranker, if it has one.")
+    scorer: "Scorer | None" = _option(
+        None,
+        Kind.FUNCTION,
+        "A function of your own that scores the candidates, in the ranker's place.",
+    )
+    candidates: int | None = _option(
+        None,
+        Kind.POSITIVE,
+        "How many retrieved items ranking and diversity choose from; by default as [rank] says.",
+        http_limit=MAX_CANDIDATES,
+    )
+    max_per: Mapping[str, int] | None = _option(
+        None, Kind.CAPS, "For each column, the most items with any one value."
+    )
+    diversity: float = _option(
+        0, Kind.SHARE, "From 0 to 1: how much an item gains by being unlike those above it."
+    )
+    reasons: bool = _option(False, Kind.FLAG, "Name the history's item nearest to each result.")
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name in KINDS and value is not getattr(Request, name):
-                fits, wanted = KINDS[name]
-                if not fits(value):
-                    refuse(name, value, wanted)
+            kind = OPTIONS[name].kind
+            if value is not getattr(Request, name) and not _ACCEPTS[kind](value):
+                refuse(name, value, kind.value)
         for column, most in (self.max_per or {}).items():
-            if not _whole(most, 1):
-                refuse(f"max_per.{column}", most, "a whole number, 1 or more")
+            if not _ACCEPTS[Kind.POSITIVE](most):
+                refuse(f"max_per.{column}", most, Kind.POSITIVE.value)
         given = [name for name in SUBJECTS if getattr(self, name) is not None]
         if len(given) > 1:
             raise InputError(f"{given[0]} and {given[1]}: both are given. Give one of them.")
@@ -68,6 +135,47 @@ class Request:
             raise InputError(
                 f"times: found {len(self.times)} for a history of {events}. Give one for each item."
             )
+
+
+OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Request)}
+LIST_OPTIONS = [name for name, option in OPTIONS.items() if not option.names_subject]
+SUBJECTS = ("user_id", "history", "similar_to")
+
+
+def request_of(options: Mapping[str, Any], allowed: Collection[str] = OPTIONS) -> Request:
+    """Like Request(**options), but a misspelt name is an error that lists the right ones."""
+    for name in options:
+        if name not in allowed:
+            raise InputError(f"{name:.60}: no such option. The options are {', '.join(allowed)}.")
+    return Request(**options)
+
+
+def refuse(name: str, value: Any, wanted: str) -> NoReturn:
+    raise InputError(f"{name}: found {value!r:.60}. Give {wanted}.")
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def _is_ordered(value: Any) -> bool:
+    return is_many(value) and not isinstance(value, Set)
+
+
+_ACCEPTS: dict[Kind, Callable[[Any], bool]] = {
+    Kind.ID: lambda value: isinstance(value, str),
+    Kind.IDS: _is_ordered,
+    Kind.ID_SET: is_many,
+    Kind.TIME: lambda value: True,  # it is checked when it is read
+    Kind.TIMES: _is_ordered,
+    Kind.COUNT: lambda value: _is_whole(value) and value >= 0,
+    Kind.POSITIVE: lambda value: _is_whole(value) and value >= 1,
+    Kind.SHARE: lambda value: isinstance(value, Real) and 0 <= float(value) <= 1,
+    Kind.FLAG: lambda value: isinstance(value, bool | np.bool_),
+    Kind.COLUMNS: lambda value: isinstance(value, Mapping),
+    Kind.CAPS: lambda value: isinstance(value, Mapping),
+    Kind.FUNCTION: callable,
+}
 
 
 @dataclass(frozen=True)
@@ -113,79 +221,3 @@ class Result:
         if self.reasons is not None:
             fields["reasons"] = [reason and vars(reason) for reason in self.reasons]
         return fields
-
-
-def _whole(value: Any, least: int) -> bool:
-    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    return is_whole and value >= least
-
-
-SUBJECTS = ("user_id", "history", "similar_to")
-LIST = (lambda value: is_many(value) and not isinstance(value, Set), "a list")
-COLUMNS = (lambda value: isinstance(value, Mapping), "a dict of columns")
-FLAG = (lambda value: isinstance(value, bool | np.bool_), "true or false")
-# For each field that is not at its default: a test, and what to give instead.
-KINDS: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "k": (lambda value: _whole(value, 0), "a whole number, 0 or more"),
-    "candidates": (lambda value: _whole(value, 1), "a whole number, 1 or more"),
-    "diversity": (lambda value: isinstance(value, Real) and 0 <= float(value) <= 1, "0 to 1"),
-    "scorer": (callable, "a function"),
-    "exclude": (is_many, "a list"),
-    **dict.fromkeys(("history", "times"), LIST),
-    **dict.fromkeys(("context", "where", "max_per"), COLUMNS),
-    **dict.fromkeys(("exclude_seen", "exact", "rank", "reasons"), FLAG),
-}
-
-
-def refuse(name: str, value: Any, wanted: str) -> NoReturn:
-    raise InputError(f"{name}: found {value!r:.60}. Give {wanted}.")
-
-
-def checked_ids(name: str, values: Collection[str] | None) -> list[str]:
-    ids = (
-        values.tolist()
-        if isinstance(values, np.ndarray)
-        else list(() if values is None else values)
-    )
-    try:
-        "".join(ids).encode()
-    except TypeError:
-        refuse(name, next(value for value in ids if not isinstance(value, str)), "ids as text")
-    except UnicodeEncodeError as error:
-        raise InputError(f"{name}: an id is not valid Unicode ({error.reason}).") from None
-    return ids
-
-
-def checked_context(context: Mapping[str, Any] | None, settings: Settings) -> dict[str, Any]:
-    """By `ROLE:NAME`, in the types that the user tower trained on."""
-    if not context:
-        return {}
-    roles = settings.context_roles
-    known = [name for names in roles.values() for name in names]
-    if unknown := [name for name in context if name not in known]:
-        raise InputError(
-            f"context: the user tower has no column {unknown[0]!r:.60}. "
-            f"It reads {', '.join(known) or 'none'}; see events.context and the users table."
-        )
-    return {
-        f"{role}:{name}": _cell(f"context.{name}", role, context[name])
-        for role, names in roles.items()
-        for name in names
-        if name in context
-    }
-
-
-def _cell(name: str, role: str, value: Any) -> Any:
-    if value is None:
-        return None
-    if role == "numeric":
-        if not isinstance(value, Real) or abs(value) > 1e300:  # type: ignore[operator]
-            refuse(name, value, "a number")
-        return float(value)
-    many = role == "categorical" and isinstance(value, list | tuple)
-    values = value if many else [value]
-    texts = [str(one) if isinstance(one, Real | np.bool_) else one for one in values]
-    if not all(isinstance(text, str) for text in texts):
-        refuse(name, value, "text")
-    texts = list(map(as_label, checked_ids(name, texts)))
-    return texts if role == "categorical" else texts[0]

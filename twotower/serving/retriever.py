@@ -11,12 +11,13 @@ from typing import Any, Self
 import faiss
 import torch
 
-from twotower.serving.request import Request, Result, checked_ids
-from twotower.serving.version import Version
-from twotower.store.store import Store
+from twotower.serving.checks import checked_ids
+from twotower.serving.request import Request, Result, request_of
+from twotower.serving.version import Version, open_version
+from twotower.version.store import Store
 
 log = logging.getLogger("twotower")
-PATIENCE = 30  # polls to skip after a version failed to open, since verifying reads all of it
+POLLS_BEFORE_RETRY = 30  # after a version failed to open, since each try reads all of it
 
 
 def _one_thread() -> None:
@@ -45,7 +46,9 @@ class Retriever:
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._followers: dict[int, threading.Thread] = {}
-        self._current = self._open(self._store.live() if version is None else version)
+        self._current = open_version(
+            self._store, self._store.live() if version is None else version
+        )
         self._follow()
 
     @property
@@ -67,7 +70,9 @@ class Retriever:
         **options: Any,
     ) -> Result:
         """The top k items for a history or a user. The options are the fields of `Request`."""
-        return self.recommend_batch([Request(history, user_id, k=k, **options)])[0]
+        return self.recommend_batch(
+            [request_of({"history": history, "user_id": user_id, "k": k} | options)]
+        )[0]
 
     def similar(self, item_id: str, *, k: int = Request.k, **options: Any) -> Result:
         """The k items most like this one, by cosine. The options are the fields of `Request`."""
@@ -85,7 +90,7 @@ class Retriever:
         self._follow()
         with self._lock:
             if (live := self._store.live()) != self._current.name:
-                self._current = self._open(live)
+                self._current = open_version(self._store, live)
                 log.info("Serving version %s", live)
 
     def close(self) -> None:
@@ -99,10 +104,6 @@ class Retriever:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _open(self, version: str) -> Version:
-        folder, manifest = self._store.fetch(version)
-        return Version(folder, manifest.plan)
 
     def _follow(self) -> None:
         """Start this process's follower, once. A fork copies neither threads nor free locks."""
@@ -130,7 +131,7 @@ def _poll(reference: "weakref.ref[Retriever]", stop: threading.Event, seconds: f
         except Exception as error:  # whatever went wrong, the old version still serves
             if live != failed or time.monotonic() >= retry_at:
                 log.warning("Still serving version %s: %s", retriever.version, str(error))
-                failed, retry_at = live, time.monotonic() + PATIENCE * seconds
+                failed, retry_at = live, time.monotonic() + POLLS_BEFORE_RETRY * seconds
         del retriever
 
 

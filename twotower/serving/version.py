@@ -1,12 +1,12 @@
 """One opened version: its files checked against each other, and the path of a request."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from twotower.config.rank import Rank
+from twotower.columns import InputColumn, Role
 from twotower.errors import DamagedError, InputError
 from twotower.index.exact import NO_ROWS, Hits
 from twotower.index.lists import Lists
@@ -14,21 +14,40 @@ from twotower.index.record import read_record
 from twotower.index.search import Query, search
 from twotower.index.slots import Subset
 from twotower.model.towers import UserEncoder
-from twotower.serving.diversity import Cap, choose, fill, joined
+from twotower.serving.checks import check_caps, checked_context, checked_ids
 from twotower.serving.filters import Filters
-from twotower.serving.ids import Ids
-from twotower.serving.labels import open_labels
-from twotower.serving.ranker import open_ranker
-from twotower.serving.reasons import reasons
-from twotower.serving.request import Candidates, Request, Result, checked_context, checked_ids
-from twotower.serving.scorer import by_scores
-from twotower.serving.tastes import tastes
-from twotower.serving.users import History, Users, user_vectors
-from twotower.store.records import Plan
-from twotower.times import parse_time, parse_times
+from twotower.serving.ranking.diversity import Cap, concatenate, fill, select
+from twotower.serving.ranking.ranker import open_ranker
+from twotower.serving.ranking.reasons import reasons
+from twotower.serving.ranking.scorer import by_scores
+from twotower.serving.request import Candidates, Request, Result
+from twotower.serving.similarity import without_popularity
+from twotower.serving.user_vectors import user_vectors
+from twotower.times import parse_time, parse_times, to_micros
+from twotower.version import files
+from twotower.version.catalog import CatalogTable
+from twotower.version.filter_columns import FilterColumn
+from twotower.version.ids import Ids
+from twotower.version.labels import open_labels
+from twotower.version.manifest import FORMAT
+from twotower.version.plan import Plan
+from twotower.version.store import Store
+from twotower.version.users import Histories, History
 
-ITEM_IDS = "items.arrow"
-DEFAULTS = Rank()
+
+def open_version(store: Store, name: str) -> "Version":
+    """Fetch and verify what serving needs of a version, and no more."""
+    folder, manifest = store.fetch(name, files.FOR_SERVING)
+    # An index searched with another build's user tower gives plausible nonsense, and no error.
+    record = read_record(folder)
+    for part, expected in ((files.TOWERS, record.towers), (files.INDEX, record.index)):
+        if (found := manifest.checksum_of(part)) != expected:
+            raise DamagedError(
+                f"{store.path(name)}: the index and the towers do not belong together: "
+                f"{files.INDEX_RECORD} expects {part} with checksum {expected}, but found {found}.\n"
+                "Roll back, or build the version again."
+            )
+    return Version(folder, manifest.plan, manifest.format)
 
 
 @dataclass(frozen=True)
@@ -47,31 +66,32 @@ class Resolved:
 class Version:
     """Immutable and safe across threads. It has mapped all it needs, so its files may be pruned."""
 
-    def __init__(self, folder: Path, plan: Plan) -> None:
-        self.name = plan.version
-        self.plan = plan
-        self.folder = folder
+    def __init__(self, folder: Path, plan: Plan, stored_format: int = FORMAT) -> None:
+        self.name, self.plan, self.spec, self.folder = plan.version, plan, plan.spec, folder
         try:
             self.record = read_record(folder)
-            self.encoder = UserEncoder(folder / "towers")
-            self.lists = Lists(folder)
-            self.items = Ids(folder / ITEM_IDS)
-            self.users = Users(folder)
-            catalog = plan.settings.catalog
-            zone, names = (catalog.timezone, catalog.categorical) if catalog else ("UTC", [])
-            self.filters = Filters(folder, self.record.filters, self.lists.slots, zone)
-            self.labels = open_labels(folder, plan.settings)
-            self.categories = {name: self.labels[name] for name in names}
-            self.ranker = open_ranker(folder, self.lists.vectors, self.categories)
+            self.encoder = UserEncoder(folder / files.TOWERS)
+            self.index = Lists(folder)
+            self.vectors = self.index.vectors
+            self.items = Ids(folder / files.ITEM_IDS)
+            self.users = Histories(folder)
+            columns = {
+                name: FilterColumn(folder, number, len(self.index.slots.rows), stored_format)
+                for number, name in enumerate(self.record.filters)
+            }
+            self.filters = Filters(columns, self.index.slots, self.spec)
+            self.labels = open_labels(folder, self.spec)
+            categorical = self.spec.towers.item_names(Role.CATEGORICAL)
+            self.categories = {name: self.labels[name] for name in categorical}
+            self.ranker = open_ranker(folder, self.vectors, self.categories)
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedError(f"{folder}: cannot be opened: {error}") from error
-        self.vectors = self.lists.vectors
         if self.vectors.shape != (len(self.items), self.encoder.dim):
             raise DamagedError(
                 f"{folder}: {len(self.items):,} ids and a user tower of {self.encoder.dim} "
                 f"dimensions do not fit vectors of shape {self.vectors.shape}."
             )
-        self.as_of = parse_time("as_of", plan.as_of)
+        self.as_of = to_micros(plan.as_of)
 
     def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
         resolved = [self.resolve(request) for request in requests]
@@ -82,6 +102,14 @@ class Version:
         """What this request searches with, for another database that holds the item vectors."""
         return self.queries([self.resolve(request)])[0].vector
 
+    def titles(self, ids: list[str]) -> dict[str, str]:
+        """The first text column of those items that have it. Fetch `files.CATALOG` first."""
+        if not (names := self.spec.towers.item_names(Role.TEXT)):
+            return {}
+        rows, catalog = np.unique(self.items.rows(ids)), CatalogTable(self.folder / files.CATALOG)
+        texts = catalog.values_at(InputColumn(Role.TEXT, names[0]), rows)
+        return {i: text for i, text in zip(self.items.names(rows), texts, strict=True) if text}
+
     def resolve(self, request: Request) -> Resolved:
         stored, unknown_items = None, list[str]()
         if request.user_id is None:
@@ -89,14 +117,9 @@ class Version:
         else:
             stored = self.users.find(*checked_ids("user_id", [request.user_id]))
             history = stored or History()
-        if context := checked_context(request.context, self.plan.settings):
+        if context := checked_context(request.context, self.spec):
             history = replace(history, context=history.context | context)
-        for name in request.max_per or ():
-            if name not in self.labels:
-                raise InputError(
-                    f"max_per: {name!r:.60} is neither categorical nor filterable. "
-                    f"This version has {', '.join(self.labels) or 'no such column'}."
-                )
+        check_caps(request.max_per, self.spec)
         return Resolved(
             request,
             history,
@@ -117,26 +140,28 @@ class Version:
             if request.similar_to is None:
                 vector = next(encoded)
             else:
-                vector = tastes(self.vectors, one.history.rows).sum(axis=0, dtype=np.float32)
+                vector = without_popularity(self.vectors, one.history.rows).sum(
+                    axis=0, dtype=np.float32
+                )
                 depth = 0 if one.unknown_items else depth
             queries.append(Query(vector, depth, one.within, one.excluded, request.exact))
         return queries
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
-        return search(self.lists, self.record.effort, queries)
+        return search(self.index, self.record.effort, queries)
 
     def _ranks(self, request: Request) -> bool:
         return bool(self.ranker and request.rank and request.similar_to is None)
 
     def _candidates(self, request: Request) -> int:
-        return int(request.candidates or (self.plan.settings.rank or DEFAULTS).candidates)
+        return int(request.candidates or self.spec.candidates)
 
     def _depth(self, request: Request) -> int:
         """How many items to retrieve."""
         k = int(request.k)
         if k and (self._ranks(request) or request.scorer or request.max_per or request.diversity):
             k = max(k, self._candidates(request))
-        return min(k, self.lists.items)
+        return min(k, self.index.items)
 
     def _finish(self, one: Resolved, query: Query, hits: Hits) -> Result:
         """The stages after the search. A plain request passes through none of them."""
@@ -163,25 +188,26 @@ class Version:
     def _diversify(self, one: Resolved, query: Query, hits: Hits) -> Hits:
         request = one.request
         caps = [Cap(self.labels[name], most) for name, most in (request.max_per or {}).items()]
-        vectors = tastes(self.vectors, hits.rows) if request.diversity else None
-        chosen = choose(hits, request.k, caps, float(request.diversity), vectors)
+        vectors = without_popularity(self.vectors, hits.rows) if request.diversity else None
+        chosen = select(hits, request.k, caps, float(request.diversity), vectors)
         missing = request.k - len(chosen.rows)
-        if not missing or not 0 < len(hits.rows) == query.k < self.lists.items:
+        could_go_deeper = 0 < len(hits.rows) == query.k < self.index.items
+        if not (missing and could_go_deeper):
             return chosen
         deeper = query._replace(excluded=np.union1d(query.excluded, chosen.rows))
-        more = fill(self.search, deeper, self.lists.slots, caps, missing)
+        more = fill(self.search, deeper, self.index.slots, caps, missing)
         if self._ranks(request) and not request.scorer and len(more.rows):
             # The ranker's scores are on another scale, and these items come below all of them.
             more = Hits(more.rows, more.scores - more.scores.max() + hits.scores.min())
-        return joined([chosen, self._rescore(one, more)])
+        return concatenate([chosen, self._rescore(one, more)])
 
     def _excluded(self, request: Request, history: History) -> np.ndarray:
-        """Sorted, each once."""
-        default = self.plan.settings.serve.exclude_seen
+        """The rows that the answer may not hold: sorted, and each once."""
+        default = self.spec.exclude_seen
         seen = default if request.exclude_seen is None else request.exclude_seen
         rows = NO_ROWS
         if seen or request.similar_to is not None:
-            rows = np.concatenate([history.rows, history.also])
+            rows = np.concatenate([history.rows, history.listed_since])
         if request.exclude is not None:
             named = self.items.rows(checked_ids("exclude", request.exclude))
             rows = np.concatenate([rows, named[named >= 0]])
@@ -202,5 +228,5 @@ class Version:
             if (times[1:] < times[:-1]).any():
                 raise InputError("times: they go backwards. Give the history oldest first.")
             times = times[known]
-        unknown = dict.fromkeys(ids[place] for place in np.flatnonzero(~known).tolist())
+        unknown = dict.fromkeys(ids[i] for i in np.flatnonzero(~known).tolist())
         return History(rows[known], times), list(unknown)

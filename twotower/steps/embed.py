@@ -1,4 +1,4 @@
-"""The item tower over the whole catalogue.
+"""The embed step: the item tower over the whole catalogue.
 
 Each task reads a row group and writes its vectors itself, so no row passes through the JVM.
 A task's file is named for its first row and appears whole: a retry only replaces it.
@@ -16,40 +16,40 @@ from twotower.run import Run
 from twotower.steps.encode import catalog_parts
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
-from twotower.store.records import Facts
+from twotower.version import files
+from twotower.version.stats import EmbedStats
 
 BATCH = 8192
 
 
-class Task(NamedTuple):
+class RowGroup(NamedTuple):
     file: Folder
-    row_group: int
-    name: str
+    number: int
+    output: str
+    """The name of the file of its vectors."""
 
 
-def embed(run: Run, out: Folder) -> Facts:
-    towers = run.part("towers")
-    dim = describe(towers.fetch())["dim"]
-    return {"dim": dim} | embed_catalog(run.spark, towers, catalog_parts(run), out / "vectors")
+def embed(run: Run, out: Folder) -> EmbedStats:
+    return embed_catalog(run.spark, run.part(files.TOWERS), catalog_parts(run), out / "vectors")
 
 
-def embed_catalog(spark: SparkSession, towers: Folder, catalog: Folder, out: Folder) -> Facts:
+def embed_catalog(spark: SparkSession, towers: Folder, catalog: Folder, out: Folder) -> EmbedStats:
     digest = checksum(towers.fetch())
-    tasks, rows = _tasks(catalog)
+    groups, rows = _groups(catalog)
     work = partial(_embed_rows, towers, digest, out.make())
-    spark.sparkContext.parallelize(tasks, len(tasks)).foreach(work)
-    return {"rows": rows, "towers": digest}
+    spark.sparkContext.parallelize(groups, len(groups)).foreach(work)
+    return EmbedStats(rows=rows, dim=describe(towers.fetch())["dim"], towers=digest)
 
 
-def _tasks(parts: Folder) -> tuple[list[Task], int]:
-    tasks, rows = [], 0
+def _groups(parts: Folder) -> tuple[list[RowGroup], int]:
+    groups, rows = [], 0
     for file in (parts / name for name in parts.files()):
         footer = pq.read_metadata(file.path, filesystem=file.filesystem)
         for group in range(footer.num_row_groups):
             if count := footer.row_group(group).num_rows:
-                tasks.append(Task(file, group, f"{rows:012}.npy"))
+                groups.append(RowGroup(file, group, f"{rows:012}.npy"))
                 rows += count
-    return tasks, rows
+    return groups, rows
 
 
 @lru_cache(maxsize=1)
@@ -58,12 +58,12 @@ def _encoder(towers: Folder, digest: str) -> ItemEncoder:
     return ItemEncoder(towers.fetch())
 
 
-def _embed_rows(towers: Folder, digest: str, out: Folder, task: Task) -> None:
+def _embed_rows(towers: Folder, digest: str, out: Folder, group: RowGroup) -> None:
     encoder = _encoder(towers, digest)
-    with pq.ParquetFile(task.file.path, filesystem=task.file.filesystem) as file:
-        batches = file.iter_batches(BATCH, [task.row_group], use_threads=False)
+    with pq.ParquetFile(group.file.path, filesystem=group.file.filesystem) as file:
+        batches = file.iter_batches(BATCH, [group.number], use_threads=False)
         vectors = np.concatenate([encoder.embed(batch).astype(np.float16) for batch in batches])
-    save_array(out, task.name, vectors)
+    save_array(out, group.output, vectors)
 
 
 def save_array(folder: Folder, name: str, array: np.ndarray) -> None:

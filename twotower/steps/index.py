@@ -18,12 +18,13 @@ from twotower.index.record import RECORD, Record
 from twotower.index.tune import tune
 from twotower.model.towers import UserEncoder
 from twotower.run import VERSION, Run
-from twotower.serving.activity import write_activity
+from twotower.version.activity import write_activity
 from twotower.serving.columns import write_column
 from twotower.serving.filters import FILTERS
-from twotower.serving.ids import write_ids
-from twotower.serving.labels import labelled, write_labels
-from twotower.serving.users import History, Users, user_vectors, write_users
+from twotower.version.ids import write_ids
+from twotower.version.labels import labelled, write_labels
+from twotower.serving.user_vectors import user_vectors
+from twotower.version.users import History, Users, write_users
 from twotower.serving.version import ITEM_IDS
 from twotower.steps.embed import load_array, save_array
 from twotower.store.checksums import checksum

@@ -1,21 +1,36 @@
-"""Delete the versions that nothing needs, and the working files of builds that are over."""
+"""The prune step: delete the versions, exports and working files that nothing needs."""
+
+from dataclasses import dataclass
 
 from twotower.config import Config
+from twotower.release.retention import prune_versions
 from twotower.run import runs_folder
-from twotower.store.releases import prune_versions
-from twotower.store.store import Store
+from twotower.steps.export import prune_exports
+from twotower.version.store import Store
 
 
-def prune(config: Config, after: str | None = None, dry_run: bool = False) -> dict[str, list[str]]:
-    """Return what went. `after` is the version of the run that this step ends."""
+@dataclass(frozen=True)
+class Pruned:
+    """By the version's name."""
+
+    versions: list[str]
+    exports: list[str]
+    workdirs: list[str]
+
+
+def prune(config: Config, after: str | None = None, dry_run: bool = False) -> Pruned:
+    """`after` is the version of the run that this step ends."""
     store, folder = Store(config.store), runs_folder(config)
     if after and store.has(after):
         store.runs.end(after)
+    versions = []
+    # A first run that released nothing leaves no log, which is then no sign of damage.
+    if not after or store.log.live():
+        versions = prune_versions(store, config.prune, [after] if after else [], dry_run)
     # Listed before asking which are under way, so that a build starting now is in neither.
     builds = {*folder.folders(), *store.runs.names()}
-    over = sorted(builds - store.runs.under_way())
-    for name in [] if dry_run else over:
+    finished = sorted(builds - store.runs.under_way())
+    for name in [] if dry_run else finished:
         store.runs.delete(name)
         (folder / name).delete()
-    versions = prune_versions(store, config.prune, {after} if after else set(), dry_run)
-    return {"versions": versions, "workdirs": over}
+    return Pruned(versions, prune_exports(config, versions, dry_run), finished)

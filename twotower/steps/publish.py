@@ -1,15 +1,9 @@
-"""Gather the sealed steps' files into the store, and seal the version."""
-
-from pathlib import Path
+"""The publish step: gather the sealed steps' files into the store, and seal the version."""
 
 from twotower.errors import TwoTowerError
 from twotower.run import Run
 from twotower.store.folder import Folder
-
-
-def version_files(run: Run) -> dict[str, Path]:
-    """Every file of the version so far, on local disk, by its path in the version."""
-    return {name: part.fetch() / name for part in run.parts() for name in part.files()}
+from twotower.version.stats import Stats
 
 
 def publish(run: Run, steps: list[str]) -> None:
@@ -21,4 +15,6 @@ def publish(run: Run, steps: list[str]) -> None:
             f"{run.folder.url} lacks the output of {', '.join(lost)}.\n"
             "Every step must see the same workdir. Run the night again from its plan."
         )
-    run.store.publish(run.plan, version_files(run), {step: seals[step] for step in steps})
+    stats = Stats.model_validate({step: seals[step].stats for step in steps})
+    seconds = {step: seals[step].seconds for step in steps}
+    run.store.publish(run.plan, run.version_files(), stats, seconds)

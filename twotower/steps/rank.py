@@ -1,4 +1,4 @@
-"""Train the ranker on one sample of held-out users, and ship it if it wins on the gate's."""
+"""The rank step: train the ranker on one holdout's users, and ship it if it wins on the gate's."""
 
 import tempfile
 from collections.abc import Iterator
@@ -8,24 +8,34 @@ from typing import NamedTuple
 import lightgbm
 import numpy as np
 
+from twotower.evaluation.comparison import GATE_USERS
+from twotower.evaluation.holdout import HeldOutUser, newest_held_out
+from twotower.evaluation.metrics import MIN_USERS, ndcg
 from twotower.index.exact import Hits
 from twotower.run import VERSION, Run
-from twotower.serving.activity import Activity
-from twotower.serving.crosses import Crosses
-from twotower.serving.ranker import TRUST, Ranker
+from twotower.serving.ranking.features import RankerFeatures
+from twotower.serving.ranking.ranker import Ranker
 from twotower.serving.version import Version
-from twotower.steps.held_out import Example, newest_examples
-from twotower.steps.publish import version_files
-from twotower.steps.validate.quality import MIN_USERS
-from twotower.steps.validate.trial import USERS
 from twotower.store.folder import Folder
-from twotower.store.records import Facts
+from twotower.version.activity import RecentEvents
+from twotower.version.ranker import FeatureWindows, RankerRecord, write_ranker
+from twotower.version.sequences import Holdout
+from twotower.version.stats import RankStats
 
-EXAMPLES = 5000
-JUDGES = 100
+TRAINING_USERS = 5000
+MIN_JUDGING_USERS = 100
 BATCH = 256
 TREES = 120
-HALF_LIFE = 0.4  # of an example's weight, as a share of the examples, which come newest first
+HALF_LIFE = 0.4  # a user's weight halves over this share of the users, who come newest first
+RETRIEVAL_WEIGHT = 0.5
+WINDOWS = FeatureWindows(
+    recent_events=200,
+    seed_items=50,
+    users_per_seed=50,
+    neighbours=200,
+    events_per_neighbour=200,
+    log_shares=[1 / 256, 1 / 64, 1 / 16, 1 / 4, 1],
+)
 PARAMETERS = {
     "objective": "lambdarank",
     "learning_rate": 0.1,
@@ -39,36 +49,44 @@ PARAMETERS = {
     "force_col_wise": True,
     "verbosity": -1,
 }
+TOO_FEW = RankStats(
+    shipped=False,
+    message="too few held-out events to train and judge one, so the version goes out without it",
+)
 
 
 class Retrieved(NamedTuple):
-    example: Example
-    user: np.ndarray
+    user: HeldOutUser
+    vector: np.ndarray
     hits: Hits
 
 
-def rank(run: Run, out: Folder) -> Facts:
+def rank(run: Run, out: Folder) -> RankStats:
     with tempfile.TemporaryDirectory(prefix="twotower-") as scratch:
-        for name, file in version_files(run).items():
+        # The version is not published yet, so its files are gathered from the steps' folders.
+        for name, file in run.version_files().items():
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).symlink_to(file)
         version = Version(Path(scratch), run.plan)
-        ranker = fit(version)
-        facts = _judge(version, ranker)
-    if ranker and facts["shipped"]:
+        if (ranker := fit(version)) is None:
+            return TOO_FEW
+        stats = _judge(version, ranker)
+    if stats.shipped:
         with (out / VERSION).writing() as folder:
-            ranker.save(folder)
-    return facts
+            write_ranker(folder, ranker.record)
+    return stats
 
 
 def fit(version: Version) -> Ranker | None:
     """None if too few users' candidates hold an item that they went on to take."""
-    crosses = Crosses(version.vectors, Activity(version.folder), version.categories)
+    events = RecentEvents(version.folder)
+    features = RankerFeatures(version.vectors, events, version.categories, WINDOWS)
     values, labels = [], []
-    for example, user, hits in _retrieve(version, "rank", EXAMPLES):
-        if (taken := np.isin(hits.rows, example.targets)).any():
-            # As the log stood then: with today's figures it learns to distrust what sells now.
-            table = crosses.table(example.history, user, hits, int(example.at.astype(np.int64)))
+    for user, vector, hits in _retrieve(version, Holdout.RANKER, TRAINING_USERS):
+        if (taken := np.isin(hits.rows, user.targets)).any():
+            # From the log as it stood then. Today's popularity would not explain what was taken,
+            # and the trees would learn to ignore it.
+            table = features.table(user.history, vector, hits, user.at)
             values.append(np.stack(list(table.values()), axis=1, dtype=np.float32))
             labels.append(taken)
     if len(labels) < MIN_USERS:
@@ -81,46 +99,38 @@ def fit(version: Version) -> Ranker | None:
         np.concatenate(labels),
         weight=(weights / weights.mean()).repeat(sizes),
         group=sizes,
-        init_score=TRUST * rows[:, list(table).index("score")],
+        init_score=RETRIEVAL_WEIGHT * rows[:, list(table).index("score")],
     )
     # Few users are held out, and trees that may only rise with a feature need far fewer.
     parameters = PARAMETERS | {"monotone_constraints": [1] * len(table)}
-    return Ranker(crosses, list(table), lightgbm.train(parameters, data, TREES).model_to_string())
+    trees = lightgbm.train(parameters, data, TREES).model_to_string()
+    record = RankerRecord(
+        features=list(table), trees=trees, retrieval_weight=RETRIEVAL_WEIGHT, windows=WINDOWS
+    )
+    return Ranker(features, record)
 
 
-def _retrieve(version: Version, holdout: str, limit: int) -> Iterator[Retrieved]:
-    settings = version.plan.settings
-    assert settings.rank
-    seen, k = settings.serve.exclude_seen, settings.rank.candidates
-    examples = newest_examples(version.folder, holdout, limit, seen)
-    for first in range(0, len(examples), BATCH):
-        batch = examples[first : first + BATCH]
-        requests = [example.request(version.items, k, seen) for example in batch]
+def _retrieve(version: Version, holdout: Holdout, limit: int) -> Iterator[Retrieved]:
+    exclude_seen, k = version.spec.exclude_seen, version.spec.candidates
+    users = newest_held_out(version.folder, holdout, limit, exclude_seen)
+    for first in range(0, len(users), BATCH):
+        batch = users[first : first + BATCH]
+        requests = [user.request(version.items, k, exclude_seen) for user in batch]
         queries = version.queries([version.resolve(request) for request in requests])
         yield from map(Retrieved, batch, (q.vector for q in queries), version.search(queries))
 
 
-def _judge(version: Version, ranker: Ranker | None) -> Facts:
+def _judge(version: Version, ranker: Ranker) -> RankStats:
     pairs = []
-    for example, user, hits in _retrieve(version, "gate", USERS) if ranker else ():
-        assert ranker
-        ranked = ranker.reorder(example.history, user, hits, len(hits.rows))
-        pairs.append([ndcg(each.rows, example.targets) for each in (hits, ranked)])
+    for user, vector, hits in _retrieve(version, Holdout.GATE, GATE_USERS):
+        ranked = ranker.reorder(user.history, vector, hits, len(hits.rows))
+        pairs.append([ndcg(each.rows.tolist(), user.targets) for each in (hits, ranked)])
     if len(pairs) < MIN_USERS:
-        why = "too few held-out events to train and judge one"
-        return {"shipped": False, "message": f"{why}, so the version goes out without it"}
-    # A ranker leans on what sells now, so it is for the newest users to judge it.
-    pairs = pairs[: max(JUDGES, len(pairs) // 3)]
-    plain, better = np.mean(pairs, axis=0).tolist()
-    message = f"NDCG@10 is {better:.3f} with it and {plain:.3f} without"
-    if better <= plain:
+        return TOO_FEW
+    # The ranker relies on what sells now, so it is judged on the newest third of the users.
+    plain, ranked_ndcg = np.mean(pairs[: max(MIN_JUDGING_USERS, len(pairs) // 3)], axis=0).tolist()
+    shipped = ranked_ndcg > plain
+    message = f"NDCG@10 is {ranked_ndcg:.3f} with it and {plain:.3f} without"
+    if not shipped:
         message += ", so the version goes out without it"
-    return {"shipped": better > plain, "message": message, "ndcg": better, "plain": plain}
-
-
-def ndcg(rows: np.ndarray, targets: np.ndarray) -> float:
-    """At 10."""
-    gains = 1 / np.log2(np.arange(2, 12))
-    return float(
-        gains[np.flatnonzero(np.isin(rows[:10], targets))].sum() / gains[: len(targets)].sum()
-    )
+    return RankStats(shipped=shipped, message=message, ndcg=ranked_ndcg, plain=plain)

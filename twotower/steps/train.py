@@ -20,7 +20,8 @@ from twotower.run import VERSION, Run
 from twotower.steps.count import sampling
 from twotower.steps.encode import catalog_parts
 from twotower.store.folder import Folder
-from twotower.store.records import Facts, Plan
+from twotower.version.plan import Plan
+from twotower.store.records import Facts
 
 
 def train(run: Run, out: Folder) -> Facts:

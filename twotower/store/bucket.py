@@ -12,7 +12,7 @@ from obstore.exceptions import AlreadyExistsError
 from obstore.store import from_url
 
 from twotower.errors import InputError, TwoTowerError
-from twotower.store.objects import Listing, Objects
+from twotower.store.objects import Listing, ObjectInfo, Objects
 
 # The library's default keeps trying for three minutes, which would look like a hang.
 RETRIES: Any = {"max_retries": 4, "retry_timeout": timedelta(seconds=20)}
@@ -68,7 +68,7 @@ class Bucket(Objects):
         offset = f"{folder}/{after}" if after else None
         with self._errors():
             return {
-                meta["path"][len(folder) + 1 :]: (meta["size"], meta["last_modified"])
+                meta["path"][len(folder) + 1 :]: ObjectInfo(meta["size"], meta["last_modified"])
                 for meta in obstore.list(self._store, folder, offset=offset).collect()
             }
 

@@ -1,4 +1,4 @@
-"""Local copies of a remote store's versions, shared by the processes of one user."""
+"""Local copies of an object store's versions, shared by the processes of one user."""
 
 import fcntl
 import os
@@ -16,10 +16,9 @@ IN_USE_SECONDS = 600
 
 
 @contextmanager
-def cached(location: str, version: str) -> Iterator[Path]:
+def locked_copy(location: str, version: str) -> Iterator[Path]:
     """Yield a version's folder in the cache, locked; then drop the copies used longest ago."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "twotower").expanduser()
-    root = Path(os.environ.get("TWOTOWER_CACHE") or default) / digest(location)[:16]
+    root = _root(location)
     root.mkdir(parents=True, exist_ok=True, mode=0o700)  # it holds users' histories
     with (root / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -31,3 +30,15 @@ def cached(location: str, version: str) -> Iterator[Path]:
         for used, copy in copies[:-KEEP]:
             if time.time() - used > IN_USE_SECONDS:
                 shutil.rmtree(copy)
+
+
+def delete_copy(location: str, version: str) -> None:
+    if (_root(location) / version).exists():
+        with (_root(location) / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            shutil.rmtree(_root(location) / version, ignore_errors=True)
+
+
+def _root(location: str) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "twotower").expanduser()
+    return Path(os.environ.get("TWOTOWER_CACHE") or default) / digest(location)[:16]

@@ -11,11 +11,16 @@ import xxhash
 def checksum(path: Path) -> str:
     """Digest a file, or the names and contents of a folder's files."""
     if path.is_dir():
-        files = sorted(file for file in path.rglob("*") if file.is_file())
-        listing = "".join(f"{file.relative_to(path)} {checksum(file)}\n" for file in files)
-        return xxhash.xxh3_128_hexdigest(listing.encode())
+        files = (file for file in path.rglob("*") if file.is_file())
+        return listing_checksum({str(file.relative_to(path)): checksum(file) for file in files})
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, cast(Any, xxhash.xxh3_128)).hexdigest()
+
+
+def listing_checksum(checksums: dict[str, str]) -> str:
+    """A folder's checksum, from those of its files by their paths within it."""
+    lines = (f"{name} {checksums[name]}\n" for name in sorted(checksums, key=Path))
+    return xxhash.xxh3_128_hexdigest("".join(lines).encode())
 
 
 def digest(value: object) -> str:

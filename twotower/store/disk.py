@@ -8,7 +8,11 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from twotower.store.objects import Listing, Objects
+from twotower.store.objects import Listing, ObjectInfo, Objects
+
+# Stores, workdirs and exports hold users' histories. So accounts outside the owner's group get no
+# access, whatever the umask allows; the umask still decides for the group.
+PRIVATE_FILE, PRIVATE_FOLDER = 0o660, 0o770
 
 
 class Disk(Objects):
@@ -36,8 +40,9 @@ class Disk(Objects):
     def _write(self, file: Path, content: bytes | Path, name: Callable[[Path, Path], None]) -> None:
         """The bytes reach the disk before they get their name, so a power cut tears nothing."""
         draft = file.with_name(f"{file.name}.{uuid.uuid4().hex}.draft")
-        file.parent.mkdir(parents=True, exist_ok=True)
+        make_private_folder(file.parent)
         try:
+            draft.touch(PRIVATE_FILE)
             if isinstance(content, Path):
                 shutil.copyfile(content, draft)
             else:
@@ -56,7 +61,8 @@ class Disk(Objects):
                     if name > after and not name.endswith(".draft"):
                         with suppress(FileNotFoundError):
                             stat = Path(top, name).stat()
-                            found[name] = stat.st_size, datetime.fromtimestamp(stat.st_mtime, UTC)
+                            modified = datetime.fromtimestamp(stat.st_mtime, UTC)
+                            found[name] = ObjectInfo(stat.st_size, modified)
         return found
 
     def folders(self, folder: str) -> list[str]:
@@ -73,9 +79,16 @@ class Disk(Objects):
 
 
 def _unless_gone(error: OSError) -> None:
-    """A log that may not be read must not pass for an empty one."""
+    """os.walk ignores errors, so a log that we may not read would look empty."""
     if not isinstance(error, FileNotFoundError):
         raise error
+
+
+def make_private_folder(folder: Path) -> None:
+    """Create it and any missing parents. A folder that exists stays as its owner made it."""
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(PRIVATE_FOLDER, exist_ok=True)
 
 
 def sync(path: Path) -> None:

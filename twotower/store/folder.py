@@ -14,7 +14,7 @@ from pathlib import Path
 from pyarrow import NativeFile, fs
 
 from twotower.errors import InputError
-from twotower.store.disk import sync
+from twotower.store.disk import PRIVATE_FILE, make_private_folder, sync
 
 
 @cache
@@ -65,8 +65,22 @@ class Folder:
     def exists(self) -> bool:
         return bool(self.filesystem.get_file_info(self.path).type != fs.FileType.NotFound)
 
+    def read_bytes(self) -> bytes | None:
+        """This file's content, or None if there is no such file."""
+        if self.filesystem.get_file_info(self.path).is_file:
+            with self.filesystem.open_input_stream(self.path) as stream:
+                return bytes(stream.read())
+        return None
+
+    def delete_file(self) -> None:
+        with suppress(FileNotFoundError):
+            self.filesystem.delete_file(self.path)
+
     def make(self) -> "Folder":
-        self.filesystem.create_dir(self.path)
+        if self.is_local:
+            make_private_folder(Path(self.url))
+        else:
+            self.filesystem.create_dir(self.path)
         return self
 
     def delete(self) -> None:
@@ -105,6 +119,8 @@ class Folder:
     def whole_file(self) -> Iterator[NativeFile]:
         """Write this file whole or not at all. Readers skip the name that a killed task leaves."""
         unfinished = f"{self.path.rpartition('/')[0]}/_{uuid.uuid4().hex}"
+        if self.is_local:
+            Path(unfinished).touch(PRIVATE_FILE)
         with self.filesystem.open_output_stream(unfinished) as stream:
             yield stream
         self.filesystem.move(unfinished, self.path)

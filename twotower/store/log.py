@@ -1,8 +1,8 @@
-"""The append-only release log. Each entry carries the whole state, so readers need the last."""
+"""The append-only release log. Each entry carries the whole state, so readers need only the last."""
 
 import getpass
+import logging
 import socket
-from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -29,20 +29,20 @@ class Entry(BaseModel, frozen=True):
 
     live: str | None = None
     targets: list[str] = []
-    """Where rollbacks lead, the next one last."""
+    """The versions that rollbacks lead to, the next one last."""
     retired: dict[str, datetime] = {}
     """When each version that was live, and is not pruned, left service."""
     newest: tuple[datetime, datetime] | None = None
-    """The newest night ever released."""
+    """The newest `version.plan.Night` whose towers have ever been live."""
     held: bool = False
-    """A rollback is holding back new towers."""
+    """Since a rollback, nobody has resumed. No new towers go live automatically."""
     rolled_back: bool = False
-    """No new towers went live since the last rollback."""
+    """No new towers have gone live since the last rollback."""
     doomed: list[str] = []
     """Versions that prune has claimed, and may still be deleting."""
 
-    def then(self, action: Action, reason: str, **changes: Any) -> "Entry":
-        """The entry that follows this one."""
+    def successor(self, action: Action, reason: str, **changes: Any) -> "Entry":
+        """The next entry: this state, with some changes."""
         event = {
             "number": self.number + 1,
             "action": action,
@@ -73,13 +73,14 @@ def _name(number: int) -> str:
 class Log:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
-        self._seen = 0
+        self._last_seen = 0
 
     def head(self) -> Entry:
-        names = self._objects.listing("log", after=_name(max(0, self._seen - 1)))
+        """The last entry."""
+        names = self._objects.listing("log", after=_name(max(0, self._last_seen - 1)))
         names = names or self._objects.listing("log")
         stems = [name.removesuffix(".json") for name in names]
-        self._seen = number = max((int(stem) for stem in stems if stem.isdigit()), default=0)
+        self._last_seen = number = max((int(stem) for stem in stems if stem.isdigit()), default=0)
         return self.entry(number) if number else Entry()
 
     def live(self) -> str | None:
@@ -90,24 +91,28 @@ class Log:
             return Entry.model_validate_json(self._objects.get(f"log/{_name(number)}") or b"")
         except ValidationError as error:
             raise DamagedError(
-                f"{self._objects.location}/log/{_name(number)}: this log entry is damaged.\n"
-                "Restore it from a backup, or delete it if it is the last."
+                f"{self._objects.location}/log/{_name(number)}: this log entry is missing or "
+                "damaged.\nRestore it from a backup, or delete it if it is the last."
             ) from error
 
+    def entry_if_intact(self, number: int) -> Entry | None:
+        """Entries before the last are only history, so a damaged one is named and passed over."""
+        try:
+            return self.entry(number)
+        except DamagedError as error:
+            logging.getLogger("twotower").warning("%s", str(error).partition("\n")[0])
+            return None
+
     def tail(self, count: int) -> list[Entry]:
+        """The intact ones among the last entries."""
         last = self.head().number
-        return [self.entry(number) for number in range(max(1, last - count + 1), last + 1)]
+        numbers = range(max(1, last - count + 1), last + 1)
+        return [entry for entry in map(self.entry_if_intact, numbers) if entry]
 
-    def append(self, decide: Callable[[Entry], Entry | None]) -> Entry:
-        """Append what `decide` makes of the last entry, if anything. Return the last entry.
+    def append(self, entry: Entry) -> bool:
+        """Write the successor of the last entry. The write is create-only.
 
-        The write is create-only, so of two writers one loses; it rereads and decides again.
+        False means that another writer came first. Read the last entry again, and decide anew.
         """
-        while True:
-            head = self.head()
-            entry = decide(head)
-            if entry is None:
-                return head
-            content = entry.model_dump_json(indent=1).encode()
-            if self._objects.create(f"log/{_name(entry.number)}", content):
-                return entry
+        content = entry.model_dump_json(indent=1).encode()
+        return self._objects.create(f"log/{_name(entry.number)}", content)

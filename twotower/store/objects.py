@@ -5,12 +5,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from obstore.exceptions import BaseError
 
 from twotower.errors import TwoTowerError
 
-Listing = dict[str, tuple[int, datetime]]
+
+class ObjectInfo(NamedTuple):
+    size: int
+    modified: datetime
+
+
+Listing = dict[str, ObjectInfo]
 
 
 class Objects(ABC):
@@ -41,7 +48,7 @@ class Objects(ABC):
 
     @abstractmethod
     def listing(self, folder: str, after: str = "") -> Listing:
-        """The size and time of each object below a folder, by its name within the folder."""
+        """Each object below a folder, by its name within the folder."""
 
     @abstractmethod
     def folders(self, folder: str) -> list[str]: ...

@@ -5,7 +5,7 @@
     items        list<int32>    each event's row in the `catalog` table
     times        list<int64>    each event's time, in epoch microseconds
     new          list<bool>     true unless the towers of the warm start have trained on the event
-    strays       list<int64>    the keys of the user's items that were in no catalogue
+    strays       list<int64>    the keys of the user's unmatched items: those in no catalogue
     holdout      string         the user's Holdout, or null
     held         int32          how many of the user's last events are held out from training
     context:NAME list<string>   each event's value of a context column
@@ -25,6 +25,9 @@ import pyarrow.compute as pc
 
 from twotower.columns import Role, input_columns
 from twotower.store.parts import batches
+
+EVENT_COLUMNS = ("items", "times", "new", "held")
+"""What `Sequences.events` reads."""
 
 
 class Holdout(StrEnum):
@@ -79,6 +82,13 @@ class Sequences:
         return FlatEvents(
             users, items, times, is_new, np.arange(len(users)) >= first_held_out[users]
         )
+
+    def with_items(self, items: np.ndarray) -> pa.RecordBatch:
+        """These rows, with another catalogue row for each event."""
+        old, position = self.batch["items"], self.batch.schema.get_field_index("items")
+        offsets = pc.subtract(old.offsets, old.offsets[0])
+        new = pa.ListArray.from_arrays(offsets, items, type=old.type)
+        return self.batch.set_column(position, self.batch.field(position), new)
 
     def context(self, events: FlatEvents, positions: np.ndarray) -> pa.RecordBatch:
         """What was known at some of the events: their own context, and their users' attributes."""

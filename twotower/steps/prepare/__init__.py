@@ -1,8 +1,7 @@
-"""Turn the users' files into the version's catalogue and each user's sequence."""
+"""The prepare step: from the user's files to the version's `catalog` and `sequences` tables."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from pyspark.sql import DataFrame
 
@@ -11,114 +10,119 @@ from twotower.index.choose import choose
 from twotower.model.job import default_dim
 from twotower.run import VERSION, Run
 from twotower.spark import read
-from twotower.steps.prepare.catalog import with_departed, write_catalog
+from twotower.steps.export import check_export
+from twotower.steps.prepare.departed import with_departed
+from twotower.steps.prepare.events import describe_events, match_events, trained_events
+from twotower.steps.prepare.inputs import read_catalog, read_events, read_users
 from twotower.steps.prepare.renumber import renumber_sequences
-from twotower.steps.prepare.sequences import (
-    describe_events,
-    match_events,
-    trained_events,
-    write_sequences,
-)
 from twotower.store.folder import Folder
-from twotower.store.records import Facts
 from twotower.tables.files import check_unchanged
-from twotower.tables.read import read_catalog, read_events, read_users
+from twotower.version import files
+from twotower.version.catalog_writer import write_catalog
+from twotower.version.sequences import Holdout
+from twotower.version.sequences_writer import write_sequences
+from twotower.version.stats import PrepareStats
 
-# What a re-embed takes over from its parent.
-INHERITED = ("towers", "counts", "ranker")
 
-
-def prepare(run: Run, out: Folder) -> Facts:
-    scratch = out / "scratch"
-    with _steady_inputs(run):
+def prepare(run: Run, out: Folder) -> PrepareStats:
+    plan, scratch = run.plan, out / "scratch"
+    with _unchanged_inputs(run):
         try:
-            build = _night if run.plan.kind == "nightly" else _reembed
-            facts = build(run, out / VERSION, scratch)
+            stats = (_reembed if plan.reembeds else _night)(run, out / VERSION, scratch)
         finally:
             run.spark.catalog.clearCache()
             scratch.delete()
-    dim = run.settings.model.dim or default_dim(facts["rows"])
-    if run.plan.parent:
-        dim = run.store.manifest(run.plan.parent).facts["embed"]["dim"]
-    choose(facts["items"], dim, run.settings.index)  # an index that cannot fit is refused now
-    return facts
+    # What would fail a later step is refused now, before any training.
+    dim = plan.spec.towers.dim or default_dim(stats.catalog.rows)
+    if towers := plan.reembeds or plan.warm_start:
+        dim = run.store.manifest(towers).stats.embed.dim
+    choose(stats.catalog.items, dim, run.settings.index)
+    check_export(run.config, plan.spec, stats.catalog.filter_types)
+    return stats
 
 
 @contextmanager
-def _steady_inputs(run: Run) -> Iterator[None]:
-    """A file that changed under us is the cause of whatever else went wrong, so it is named."""
-    files = [file for files in run.plan.inputs.values() for file in files]
-    check_unchanged(files)
+def _unchanged_inputs(run: Run) -> Iterator[None]:
+    """If a file changed while it was read, that is the cause of any other error, so it is named."""
+    check_unchanged(run.plan.inputs.files)
     try:
         yield
     finally:
-        check_unchanged(files)
+        check_unchanged(run.plan.inputs.files)
 
 
-def _night(run: Run, version: Folder, scratch: Folder) -> Facts:
+def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     spark, plan, settings = run.spark, run.plan, run.settings
-    events = read_events(
-        spark, settings.events, plan.inputs["events"], plan.as_of, scratch / "events"
-    )
-    users = remembered = trained = None
+    events = read_events(spark, settings.events, plan.inputs.events, plan.as_of, scratch / "events")
+    users = previous = trained = None
     if settings.users:
-        users = read_users(spark, settings.users, plan.inputs["users"], scratch / "users")
+        users = read_users(spark, settings.users, plan.inputs.users, scratch / "users")
     if plan.previous:
-        previous, _ = run.store.fetch(plan.previous)
-        remembered = _stage(run, previous, "catalog", scratch)
-        if plan.parent:
-            trained = trained_events(_stage(run, previous, "sequences", scratch), remembered)
+        previous = _stored_table(run, plan.previous, files.CATALOG, scratch)
+        if plan.warm_start:  # which is then the previous version too
+            sequences = _stored_table(run, plan.warm_start, files.SEQUENCES, scratch)
+            trained = trained_events(sequences, previous)
     if settings.catalog:
-        listed = read_catalog(spark, settings.catalog, plan.inputs["catalog"], scratch / "catalog")
+        listed = _read_catalog(run, scratch)
     else:
-        listed = events.select("item_id").dropna().distinct()
-        remembered = None
-    facts = write_catalog(with_departed(listed, remembered, events, plan), version / "catalog")
+        listed, previous = events.select("item_id").dropna().distinct(), None
+    catalog = write_catalog(with_departed(listed, previous, events, plan), version / files.CATALOG)
 
-    matched = match_events(events, read(spark, version / "catalog"), trained).persist()
-    facts |= describe_events(matched, plan.as_of)
-    if not facts["events_on_listed"]:
+    matched = match_events(events, read(spark, version / files.CATALOG), trained).persist()
+    if (described := describe_events(matched, plan.as_of)) is None:
         raise _no_match(run, events, listed)
-    holdouts = ["stop", "gate", *(["rank"] if settings.rank else [])]
-    return facts | write_sequences(matched, users, holdouts, facts["events"], version / "sequences")
+    holdouts = [Holdout.EARLY_STOPPING, Holdout.GATE]
+    if plan.spec.towers.ranker_holdout:
+        holdouts.append(Holdout.RANKER)
+    written = write_sequences(matched, users, holdouts, described.count, version / files.SEQUENCES)
+    return PrepareStats(catalog=catalog, events=described, users=written)
 
 
-def _reembed(run: Run, version: Folder, scratch: Folder) -> Facts:
-    """The histories are the parent's, so the event log is not read again."""
-    spark, plan = run.spark, run.plan
-    assert plan.parent and run.settings.catalog
-    listed = read_catalog(spark, run.settings.catalog, plan.inputs["catalog"], scratch / "catalog")
-    parent, manifest = run.store.fetch(plan.parent)
-    remembered = _stage(run, parent, "catalog", scratch)
-    facts = write_catalog(with_departed(listed, remembered, None, plan), version / "catalog")
-    on_listed = renumber_sequences(parent, version)
-    if not on_listed:
-        raise _no_match(run, remembered, listed)
-    for name in INHERITED:
-        if (parent / name).exists():
-            (version / name).upload(parent / name)
-    return manifest.facts["prepare"] | facts | {"events_on_listed": on_listed}
+def _reembed(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
+    """The histories come with the towers, so the event log is not read again."""
+    plan = run.plan
+    assert plan.reembeds
+    listed = _read_catalog(run, scratch)
+    previous = _stored_table(run, plan.reembeds, files.CATALOG, scratch)
+    catalog = write_catalog(with_departed(listed, previous, None, plan), version / files.CATALOG)
+
+    needed = [files.CATALOG, files.SEQUENCES, *files.KEPT_BY_REEMBED]
+    source, manifest = run.store.fetch(plan.reembeds, needed)
+    if not (on_listed := renumber_sequences(source, version)):
+        raise _no_match(run, previous, listed)
+    for name in files.KEPT_BY_REEMBED:
+        if (source / name).exists():
+            (version / name).upload(source / name)
+    before = manifest.stats.prepare
+    events = before.events.model_copy(update={"on_listed_items": on_listed})
+    return PrepareStats(catalog=catalog, events=events, users=before.users)
 
 
-def _stage(run: Run, version: Path, name: str, scratch: Folder) -> DataFrame:
-    """Read a table of an earlier version. Spark may not reach the store, so it gets a copy."""
+def _read_catalog(run: Run, scratch: Folder) -> DataFrame:
+    plan, source = run.plan, run.settings.catalog
+    assert source
+    types = run.store.filter_types(plan.previous)
+    return read_catalog(run.spark, source, plan.inputs.catalog, scratch / "catalog", types)
+
+
+def _stored_table(run: Run, version: str, name: str, scratch: Folder) -> DataFrame:
+    """A table of an earlier version. Spark may not reach the store, so it reads a copy."""
     copy = scratch / f"earlier-{name}"
-    copy.upload(version / name)
+    copy.upload(run.store.fetch(version, [name]).folder / name)
     return read(run.spark, copy)
 
 
 def _no_match(run: Run, events: DataFrame, listed: DataFrame) -> InputError:
     source, catalog = run.settings.events, run.settings.catalog
-    place = source.name
     complete = events.dropna(subset=[c for c in ("user_id", "item_id") if c in events.columns])
     if (event := complete.first()) is None or catalog is None:
         return InputError(
-            f"{place}: no event has both a {source.user} and a {source.item}.\n"
+            f"{source.name}: no event has both a {source.user} and a {source.item}.\n"
             "Check that [events] user and item name the right columns."
         )
     return InputError(
-        f"{place}: no event matches an item of {catalog.name}. "
+        f"{source.name}: no event matches an item of {catalog.name}. "
         f'The events have {source.item} "{event["item_id"]}", '
         f'and the catalogue has {catalog.id} "{listed.head(1)[0]["item_id"]}".\n'
-        "Ids are compared as text. Export both the same way, leading zeros included."
+        "Ids are compared as text. Write both the same way, leading zeros included."
     )

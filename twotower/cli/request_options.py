@@ -1,0 +1,77 @@
+"""A request's options as flags, for the commands that make a request. `Request` declares them."""
+
+import argparse
+import csv
+import json
+import pkgutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from twotower.serving.request import OPTIONS, Kind, Request
+
+
+def add_options(parser: argparse._ActionsContainer, names: Iterable[str]) -> None:
+    for name in names:
+        option = OPTIONS[name]
+        flag = option.flag or "--" + name.replace("_", "-")
+        parser.add_argument(flag, dest=name, help=option.help, **_ARGUMENTS[option.kind])
+
+
+def add_version(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--version", metavar="VERSION", help="Ask this one, not the live one.")
+
+
+def request_from(args: argparse.Namespace) -> Request:
+    given = {name: value for name in OPTIONS if (value := getattr(args, name, None)) is not None}
+    caps = {name: dict(given[name]) for name in given if OPTIONS[name].kind is Kind.CAPS}
+    return Request(**given | caps)
+
+
+def _list(text: str) -> list[str]:
+    """One line of CSV, so an id with a comma goes in double quotes."""
+    try:
+        return [cell.strip() for cell in next(csv.reader([text], skipinitialspace=True), [])]
+    except csv.Error:
+        raise argparse.ArgumentTypeError(f"{text!r:.60} is not one line like A,B") from None
+
+
+def _json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise argparse.ArgumentTypeError(
+            f'{text!r:.60} is not JSON, like \'{{"region": "EU", "in_stock": true}}\''
+        ) from None
+
+
+def _cap(text: str) -> tuple[str, int]:
+    column, _, most = text.rpartition("=")
+    if not column or not most.isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r:.60} is not like brand=2")
+    return column, int(most)
+
+
+def _function(name: str) -> Any:
+    sys.path.append(str(Path.cwd()))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise argparse.ArgumentTypeError(f"cannot import {name}: {error}") from None
+
+
+_ARGUMENTS: dict[Kind, dict[str, Any]] = {
+    Kind.ID: {"metavar": "ID"},
+    Kind.IDS: {"type": _list, "metavar": "A,B"},
+    Kind.ID_SET: {"type": _list, "metavar": "A,B"},
+    Kind.TIME: {"metavar": "TIME"},
+    Kind.TIMES: {"type": _list, "metavar": "T,U"},
+    Kind.COUNT: {"type": int, "metavar": "N"},
+    Kind.POSITIVE: {"type": int, "metavar": "N"},
+    Kind.SHARE: {"type": float, "metavar": "0..1"},
+    Kind.FLAG: {"action": argparse.BooleanOptionalAction},
+    Kind.COLUMNS: {"type": _json, "metavar": "JSON"},
+    Kind.CAPS: {"type": _cap, "action": "append", "metavar": "COLUMN=N"},
+    Kind.FUNCTION: {"type": _function, "metavar": "MODULE:FUNCTION"},
+}

@@ -1,0 +1,1 @@
+"""What may go live: the gate, the release decision, rollbacks, and what prune may delete."""

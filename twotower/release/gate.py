@@ -1,0 +1,147 @@
+"""The gate: which checks a candidate faces, given what is live.
+
+It asks the candidate through the code that serves requests. To add a check, write a function in
+`checks/` and call it from `judge`, or from `_input_checks` if it compares with the live version.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+
+from twotower.errors import DamagedError
+from twotower.evaluation.comparison import Comparison
+from twotower.evaluation.list_stats import describe_lists
+from twotower.evaluation.metrics import MIN_USERS, standard_error
+from twotower.release.checks import inputs, last_day, quality, vectors
+from twotower.release.decision import is_overtaken
+from twotower.serving.version import Version, open_version
+from twotower.version.manifest import Manifest
+from twotower.version.store import UNUSABLE, Store
+from twotower.version.verdict import Check, Limits, Quality, Verdict
+
+SAMPLED_USERS = 2000
+EARLIER_VERSIONS = 4  # whose logs show how late the input usually is
+
+
+def check_integrity(store: Store, version: str) -> None:
+    """What no promotion may skip: whole files, finite vectors, towers and index that match."""
+    check = vectors.finite(open_version(store, version).vectors)
+    if not check.passed:
+        raise DamagedError(f"{store.path(version)}: {check.message}. It cannot be served.")
+
+
+def judge(store: Store, version: str, live: str | None, limits: Limits) -> Verdict:
+    # A changed file can be restored, so that raises here, and leaves no verdict behind.
+    manifest = store.fetch(version).manifest
+    plan, stats = manifest.plan, manifest.stats
+    try:
+        candidate = open_version(store, version)
+        checks = [vectors.finite(candidate.vectors)]
+    except DamagedError as error:
+        checks = [Check(name="integrity", passed=False, message=str(error))]
+    if not checks[0].passed:
+        return Verdict(version=version, against=live, limits=limits, checks=checks)
+
+    comparison = Comparison(candidate, stats.prepare)
+    lists, k = comparison.lists_of(candidate), comparison.k
+    ours, bestsellers = map(comparison.recalls, (lists, comparison.bestseller_lists()))
+    checks += [
+        vectors.collapsed(candidate.vectors, comparison.bestsellers.event_counts),
+        vectors.index_recall(candidate, stats.index),
+        quality.against_bestsellers(ours, bestsellers, k),
+    ]
+    if rank := stats.rank:
+        checks.append(Check(name="ranker", passed=rank.shipped or None, message=rank.message))
+
+    live_lists, live_recall, earlier = None, None, []
+    opened = _open_live(store, manifest, live)
+    if isinstance(opened, Check):
+        checks.append(opened)
+    else:
+        live_lists = comparison.lists_of(opened)
+        theirs = comparison.recalls(live_lists)
+        live_recall = float(theirs.mean()) if len(theirs) else None
+        checks.append(quality.against_live(ours, theirs, k, limits.tolerance))
+        checks += _input_checks(store, candidate, opened, limits.shift)
+        earlier = _earlier_nights(store, manifest, opened.name)
+
+    tonight = None
+    if len(ours) >= MIN_USERS:
+        tonight = Quality(
+            as_of=plan.as_of,
+            users=len(ours),
+            k=k,
+            recall=ours.mean(),
+            bestsellers=bestsellers.mean(),
+            live=live_recall,
+            noise=standard_error(ours - bestsellers),
+        )
+        if plan.reembeds is None or plan.reembeds != live:  # the towers are not the live ones
+            checks.append(quality.decline(tonight, earlier, limits.tolerance))
+    return Verdict(
+        version=version,
+        against=live,
+        limits=limits,
+        checks=checks,
+        quality=tonight,
+        earlier=earlier,
+        lists=describe_lists(comparison, lists, live_lists),
+    )
+
+
+def _open_live(store: Store, candidate: Manifest, live: str | None) -> Version | Check:
+    """The live version, or a check that says why the candidate is not compared with it."""
+    try:
+        if live is None:
+            why = "nothing is live to compare with"
+        elif store.plan(live).as_of > candidate.plan.as_of:
+            why = f"{live} has seen this version's future, so they are not compared"
+        else:
+            return open_version(store, live)
+    except UNUSABLE as error:
+        why = f"{live} cannot be opened, so they are not compared: {error}"
+    return Check(name="live version", passed=None, message=why)
+
+
+def _input_checks(store: Store, candidate: Version, live: Version, limit: float) -> list[Check]:
+    """A difference that the config asks for is no sign of bad input, and is not judged."""
+    new, old = store.manifest(candidate.name), store.manifest(live.name)
+    ours, theirs = candidate.spec.towers.events, live.spec.towers.events
+    checks = []
+    if ours.where == theirs.where:
+        earlier = map(last_day.HourlyUsers.of, _with_predecessors(store, old))
+        checks.append(last_day.last_day(last_day.HourlyUsers.of(new), earlier, limit))
+        if (ours.user, ours.window_days) == (theirs.user, theirs.window_days):
+            checks.append(inputs.history(new, old, _users_still_known(candidate, live), limit))
+    # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
+    if not is_overtaken(new.plan, old.plan):
+        checks += inputs.catalog_checks(new.stats.prepare, old.stats.prepare, limit)
+    return checks
+
+
+def _with_predecessors(store: Store, live: Manifest) -> list[Manifest]:
+    manifests = [live]
+    with suppress(*UNUSABLE):
+        while len(manifests) < EARLIER_VERSIONS and (previous := manifests[-1].plan.previous):
+            manifests.append(store.manifest(previous))
+    return manifests
+
+
+def _users_still_known(candidate: Version, live: Version) -> np.ndarray:
+    """For a sample of the live version's users with events: whether the candidate has them."""
+    sample = range(min(SAMPLED_USERS, len(live.users)))  # they are in the order of their hashes
+    active = np.flatnonzero([len(live.users.history(row).rows) for row in sample])
+    return candidate.users.ids.rows(live.users.ids.names(active)) >= 0
+
+
+def _earlier_nights(store: Store, candidate: Manifest, live: str) -> list[Quality]:
+    """The quality of the nights that led to the live version. A forced decline starts anew."""
+    verdict = store.verdict(live)
+    if verdict is None:
+        return []
+    accepted = any(check.name == quality.DECLINE for check in verdict.failed)
+    nights = [*([] if accepted else verdict.earlier), *filter(None, [verdict.quality])]
+    by_as_of = {night.as_of: night for night in nights}
+    return [
+        n for n in by_as_of.values() if candidate.plan.as_of - n.as_of <= quality.DECLINE_PERIOD
+    ]

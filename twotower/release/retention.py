@@ -1,0 +1,76 @@
+"""Which versions prune may delete, and how it does so safely beside other writers."""
+
+from collections.abc import Collection
+from datetime import timedelta
+
+from twotower.config.operations import Prune
+from twotower.errors import DamagedError
+from twotower.store.log import Entry
+from twotower.times import now
+from twotower.version.store import Store
+
+
+def prune_versions(
+    store: Store, settings: Prune, spared: Collection[str], dry_run: bool
+) -> list[str]:
+    """Delete the versions that nothing needs, and return their names.
+
+    They are claimed in the log first. So a promotion or rollback that races with this either comes
+    before the claim and is seen, or comes after it and sees the claim.
+    """
+    while True:
+        head, names = store.log.head(), store.names()
+        if names and store.plan_if_usable(head.live) is None:
+            if store.log.head() != head:
+                continue
+            raise _nothing_live(store, head)
+        chosen = _unneeded(store, head, settings, names, spared)
+        if dry_run:
+            return chosen
+        if set(chosen) <= set(head.doomed) or store.log.append(_claim(head, chosen)):
+            for name in chosen:
+                store.delete(name)
+            return chosen
+
+
+def _nothing_live(store: Store, head: Entry) -> DamagedError:
+    """With no live version to go by, any version may be the one that readers need."""
+    if head.live:
+        return DamagedError(
+            f"{store.path(head.live)}: the live version is missing or damaged, so nothing is "
+            "pruned.\nRestore it, roll back, or run a night."
+        )
+    return DamagedError(
+        f"{store.location} has versions and no release log, so nothing is pruned.\n"
+        "Restore log/ from a backup, or release a version with `twotower promote`."
+    )
+
+
+def _claim(head: Entry, names: list[str]) -> Entry:
+    return head.successor(
+        "prune",
+        f"deletes {', '.join(names)}",
+        doomed=names,
+        targets=[name for name in head.targets if name not in names],
+        retired={name: at for name, at in head.retired.items() if name not in names},
+    )
+
+
+def _unneeded(
+    store: Store, head: Entry, settings: Prune, names: list[str], spared: Collection[str]
+) -> list[str]:
+    needed = {head.live, *spared, *head.targets[::-1][: settings.keep]}
+    for building in store.runs.under_way():
+        plan = store.runs.plan(building)
+        needed |= {building, *(plan.builds_on if plan else ())}
+    cutoff = now() - timedelta(hours=settings.grace_hours)
+
+    def is_past_grace(name: str) -> bool:
+        if name in head.retired:
+            return head.retired[name] <= cutoff
+        # A version from before the log's first entry may have been live under a log that was lost.
+        first = store.log.entry_if_intact(1)
+        times = [info.modified for info in store.objects.listing(f"versions/{name}").values()]
+        return all(time <= cutoff for time in [*times, first and first.at] if time)
+
+    return [n for n in names if n in head.doomed or (n not in needed and is_past_grace(n))]

@@ -1,0 +1,1 @@
+"""The Retriever over HTTP."""

@@ -1,0 +1,108 @@
+"""The export step: every user's list from the live version, and a file that names that folder.
+
+exports/LIVE          the name of the folder to load
+exports/VERSION/      Parquet, complete once it has _SUCCESS
+"""
+
+import json
+from collections.abc import Collection, Mapping
+
+from twotower.columns import ColumnType
+from twotower.config import Config
+from twotower.errors import InputError
+from twotower.run import Run
+from twotower.serving.checks import check_caps, checked_context, typed_conditions
+from twotower.serving.request import EXPORT_K, LIST_OPTIONS, Request, request_of
+from twotower.steps.export.folder import delete_abandoned_drafts, discard, read_marker
+from twotower.store.checksums import digest
+from twotower.store.folder import Folder
+from twotower.version.spec import Spec
+from twotower.version.store import Store
+
+POINTER = "LIVE"
+
+
+def export(run: Run) -> None:
+    from twotower.steps.export.tables import export_lists  # it loads torch
+
+    config = run.config
+    export_lists(run, _root(config) / run.plan.version, _request(config), _request_digest(config))
+
+
+def check_export(config: Config, spec: Spec, types: Mapping[str, ColumnType]) -> None:
+    """Refuse an [export] table that a version of this spec could not answer."""
+    if config.export:
+        try:
+            request = _request(config)
+            typed_conditions(request.where, spec, types)
+            checked_context(request.context, spec)
+            check_caps(request.max_per, spec)
+        except InputError as error:
+            raise InputError(f"[export] {error}") from None
+
+
+def is_exported(config: Config, version: str) -> bool:
+    marker = read_marker(_root(config) / version)
+    return marker is not None and marker.request == _request_digest(config)
+
+
+def point_to(config: Config, version: str) -> None:
+    if _pointed_to(config) != version:
+        with (_root(config) / POINTER).whole_file() as stream:
+            stream.write(f"{version}\n".encode())
+    prune_exports(config, (), dry_run=False)
+
+
+def withdraw_pointer(config: Config, unless: str) -> None:
+    """A loader that finds no pointer fails loudly. One that follows a stale pointer would not."""
+    if _pointed_to(config) not in (None, unless):
+        (_root(config) / POINTER).delete_file()
+
+
+def prune_exports(config: Config, pruned: Collection[str], dry_run: bool) -> list[str]:
+    """Delete the exports of pruned versions, and the oldest of the others beyond `keep`.
+
+    Only this store's own are touched, and never a folder written by `twotower export`.
+    """
+    if config.export is None:
+        return []
+    store, root = Store(config.store), _root(config)
+    live, written, unwanted = store.log.live(), {}, []
+    for name in root.folders():
+        marker = read_marker(root / name)
+        if marker is None or marker.request is None or marker.version != name or name == live:
+            continue
+        if name in pruned or store.was_pruned(name):
+            unwanted.append(name)
+        elif live and store.has(name):
+            written[name] = marker.written_at
+    newest_first = sorted(written, key=written.__getitem__, reverse=True)
+    beyond_keep = newest_first[config.export.keep - 1 :]  # the live version's is one of those kept
+    unwanted += [name for name in beyond_keep if name != _pointed_to(config)]
+    if not dry_run:
+        for name in unwanted:
+            if name == _pointed_to(config):
+                (root / POINTER).delete_file()
+            discard(root / name)
+        delete_abandoned_drafts(root)
+    return sorted(unwanted)
+
+
+def _root(config: Config) -> Folder:
+    assert config.export
+    return Folder(config.export.path)
+
+
+def _pointed_to(config: Config) -> str | None:
+    content = (_root(config) / POINTER).read_bytes()
+    return content.decode(errors="replace").strip() if content else None
+
+
+def _request(config: Config) -> Request:
+    assert config.export
+    return request_of({"k": EXPORT_K} | config.export.options, LIST_OPTIONS)
+
+
+def _request_digest(config: Config) -> str:
+    assert config.export
+    return digest(json.loads(config.export.model_dump_json(exclude={"path", "keep"})))

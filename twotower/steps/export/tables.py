@@ -1,0 +1,97 @@
+"""Every user's top k, or every item's vector, as Parquet.
+
+Spark's tasks each open the version, answer a range of users in batches
+and write their own part, so no list passes through the JVM or the driver.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache, partial
+
+import numpy as np
+import pyarrow as pa
+
+from twotower.run import Run
+from twotower.serving.request import Request, Result
+from twotower.serving.retriever import Retriever
+from twotower.serving.version import Version, open_version
+from twotower.spark import short_failures
+from twotower.steps.export.folder import Marker, check_parts, drafting, write_part
+from twotower.version.store import Store
+from twotower.store.checksums import digest
+from twotower.store.folder import Folder
+
+PART_USERS = 50_000
+BATCH_ITEMS = 100_000  # results in memory at a time
+PART_FLOATS = 1 << 25
+REASON = pa.struct({"item_id": pa.string(), "shared": pa.map_(pa.string(), pa.list_(pa.string()))})
+
+
+def export_lists(
+    run: Run, target: Folder, request: Request, request_digest: str | None = None
+) -> Marker:
+    """Ask the request for each user. A row has user_id, item_ids, scores and version."""
+    version = open_version(run.store, run.plan.version)
+    version.recommend_batch([request])  # a bad filter is refused here, not inside Spark
+    users = len(version.users)
+    marker = Marker(version=version.name, request=request_digest, users=users, k=request.k)
+    with drafting(target, marker) as draft, short_failures("export"):
+        context = run.spark.sparkContext
+        size = min(PART_USERS, math.ceil(users / context.defaultParallelism))
+        ranges = [range(first, min(first + size, users)) for first in range(0, users, size)]
+        work = partial(_write_lists, run.config.store, version.name, request, draft)
+        context.parallelize(ranges, len(ranges)).foreach(work)
+        check_parts(draft, len(ranges))
+    return marker
+
+
+def export_vectors(run: Run, target: Folder) -> Marker:
+    """The items that may be recommended. A row has item_id, vector and version."""
+    version = open_version(run.store, run.plan.version)
+    listed = np.delete(np.arange(len(version.vectors)), version.index.unlisted)
+    dim = version.vectors.shape[1]
+    marker = Marker(version=version.name, items=len(listed), dim=dim)
+    with drafting(target, marker) as draft:
+        for first in range(0, len(listed), PART_FLOATS // dim):
+            rows = listed[first : first + PART_FLOATS // dim]
+            values = version.vectors[rows].astype(np.float32).ravel()
+            columns = {
+                "item_id": version.items.names(rows),
+                "vector": pa.FixedSizeListArray.from_arrays(values, dim),
+                "version": pa.repeat(version.name, len(rows)),
+            }
+            write_part(draft, first, iter([pa.table(columns)]))
+    return marker
+
+
+@lru_cache(maxsize=1)
+def _opened(store: str, name: str) -> Version:
+    """Spark reuses its Python workers, so each verifies the version once."""
+    return open_version(Store(store), name)
+
+
+def _write_lists(store: str, name: str, request: Request, draft: Folder, users: range) -> None:
+    write_part(draft, users.start, lists(_opened(store, name), request, users))
+
+
+def lists(version: Version, request: Request, users: range) -> Iterator[pa.Table]:
+    """The rows of the users at these positions in the version."""
+    size = BATCH_ITEMS // max(100, min(request.k, BATCH_ITEMS // 16))
+    for first in users[::size]:
+        ids = version.users.ids.names(np.arange(first, min(first + size, users.stop)))
+        results = version.recommend_batch([replace(request, user_id=user) for user in ids])
+        yield _table(ids, results)
+
+
+def _table(user_ids: list[str], results: list[Result]) -> pa.Table:
+    columns = {
+        "user_id": user_ids,
+        "item_ids": pa.array([result.item_ids for result in results], pa.list_(pa.string())),
+        "scores": pa.array([result.scores for result in results], pa.list_(pa.float32())),
+        "version": [result.version for result in results],
+    }
+    if results[0].reasons is not None:
+        cells = [result.as_dict()["reasons"] for result in results]
+        columns["reasons"] = pa.array(cells, pa.list_(REASON))
+    return pa.table(columns)

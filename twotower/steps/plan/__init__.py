@@ -1,0 +1,160 @@
+"""The plan step: freeze the as-of, the settings and the input files, which name the version."""
+
+import logging
+import uuid
+from datetime import UTC, datetime, timedelta
+from importlib.metadata import version as installed
+from itertools import count
+
+from twotower.columns import ColumnType, InputColumn, Role
+from twotower.config import Config, Settings
+from twotower.config.inputs import Catalog, Source
+from twotower.config.rank import Rank
+from twotower.errors import InputError, needs_extra
+from twotower.spark import session
+from twotower.steps.encode import pin_encoders
+from twotower.steps.export import check_export
+from twotower.steps.plan.previous import may_warm_start, previous_version
+from twotower.steps.plan.spec import spec_of, with_features_of
+from twotower.store.checksums import digest
+from twotower.store.folder import Folder
+from twotower.tables.catalog import filter_types
+from twotower.tables.files import InputFile, list_files, newest_snapshot
+from twotower.times import iso, now
+from twotower.version import files
+from twotower.version.plan import CatalogState, Inputs, Night, Plan
+from twotower.version.spec import EventSelection, PinnedEncoder, Spec, TowerSpec
+from twotower.version.store import UNUSABLE, Store
+
+log = logging.getLogger("twotower")
+
+
+def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = False) -> Plan:
+    store, started = Store(config.store), now()
+    as_of = as_of.astimezone(UTC) if as_of else started.replace(microsecond=0)
+    if as_of > started:
+        raise InputError(f"The as-of {iso(as_of)} is in the future. Give one up to now.")
+    inputs = Inputs(
+        events=input_files(config, config.events, as_of),
+        catalog=input_files(config, config.catalog, as_of),
+        users=input_files(config, config.users, as_of),
+    )
+    if config.rank:
+        with needs_extra("rank"):  # now, and not after the training
+            import lightgbm  # noqa: F401
+    spec = spec_of(config, pin_encoders(config))
+    is_dated = config.catalog and config.catalog.is_dated
+    midnight = as_of.replace(hour=0, minute=0, second=0, microsecond=0)
+    catalog = _catalog_state(inputs, started, midnight if is_dated else None)
+
+    previous = previous_version(store, as_of, catalog)
+    start = None
+    if previous and not fresh and may_warm_start(store, previous, spec, as_of, config):
+        start = previous
+    plan = Plan(
+        version="",
+        night=Night(as_of, started),
+        catalog=catalog,
+        spec=spec,
+        inputs=inputs,
+        settings=config.settings.model_dump(mode="json"),
+        warm_start=start.version if start else None,
+        previous=previous.version if previous else None,
+        fresh_as_of=start.fresh_as_of if start else as_of,
+    )
+    return _begin(config, plan, identity=[plan.settings, fresh])
+
+
+def plan_reembed(config: Config, towers: str | None = None) -> Plan:
+    """Plan the live towers, or those of the version named, over the newest catalogue."""
+    store, started = Store(config.store), now()
+    base = store.manifest(towers or store.live()).plan
+    if config.catalog is None:
+        raise InputError("A re-embed reads the catalogue, and the config has no [catalog].")
+    configured = spec_of(config, base.spec.towers.encoders)
+    spec = configured.model_copy(
+        update={"towers": base.spec.towers, "candidates": base.spec.candidates}
+    )
+    if changed := [key for key, value in configured.towers if value != getattr(spec.towers, key)]:
+        log.warning(
+            "A re-embed keeps its towers, so the next night applies: %s.", ", ".join(changed)
+        )
+    source = with_features_of(spec.towers, config.catalog)
+    snapshot = newest_snapshot(source)
+    if snapshot and base.catalog.snapshot and snapshot < base.catalog.snapshot:
+        raise InputError(
+            f"{source.name}: the newest snapshot with any rows is of {snapshot:%Y-%m-%d}, and "
+            f"{base.version} has that of {base.catalog.snapshot:%Y-%m-%d}.\n"
+            "A re-embed never goes back to an older catalogue. Restore or finish the newer one."
+        )
+    inputs = Inputs(catalog=input_files(config, source, snapshot or started))
+    settings = config.settings.model_copy(update={"catalog": source}).model_dump(mode="json")
+    plan = Plan(
+        version="",
+        night=base.night,
+        catalog=_catalog_state(inputs, started, snapshot),
+        spec=spec,
+        inputs=inputs,
+        settings=settings,
+        reembeds=base.version,
+        previous=base.version,
+        fresh_as_of=base.fresh_as_of,
+    )
+    return _begin(config, plan, identity=[settings["catalog"], settings["index"], base.version])
+
+
+def input_files(config: Config, source: Source | None, as_of: datetime) -> list[InputFile]:
+    if source is None:
+        return []
+    if not source.table:
+        return list_files(source, as_of)
+    from twotower.steps.prepare.inputs import table_inputs
+
+    scratch = Folder(config.workdir) / f"plan-{uuid.uuid4().hex[:8]}"
+    try:
+        return table_inputs(session(config.spark), source, as_of, scratch)
+    finally:
+        scratch.delete()
+
+
+def _catalog_state(inputs: Inputs, read_at: datetime, snapshot: datetime | None) -> CatalogState:
+    fingerprint = digest([file.model_dump() for file in inputs.catalog])
+    return CatalogState(fingerprint=fingerprint, read_at=read_at, snapshot=snapshot)
+
+
+def _begin(config: Config, plan: Plan, identity: list[object]) -> Plan:
+    """Name the plan and record it. The same build always gets the same name, so a rerun resumes."""
+    store = Store(config.store)
+    check_export(config, plan.spec, _export_filter_types(config, plan))
+    frozen = plan.model_dump(mode="json", include={"spec", "inputs"})
+    content = [iso(plan.as_of), frozen, identity, installed("twotower")]
+    # A pruned name is never used again, so a slow prune cannot delete a rebuild's files.
+    names = (f"{plan.as_of:%Y%m%dT%H%M%SZ}-{digest([content, n])[:10]}" for n in count())
+    name = next(name for name in names if not store.was_pruned(name))
+    if store.has(name):
+        store.runs.mark_active(name)
+        return store.manifest(name).plan
+    if not all(Folder(seal.folder).exists() for seal in store.runs.seals(name).values()):
+        log.warning("The workdir lost the finished steps of %s, so it starts over.", name)
+        store.runs.delete(name)
+    earlier = store.runs.plan(name)
+    if earlier and not all(_is_intact(store, each) for each in earlier.builds_on - plan.builds_on):
+        store.runs.delete(name)
+    return store.runs.begin(plan.model_copy(update={"version": name}))
+
+
+def _is_intact(store: Store, version: str) -> bool:
+    try:
+        return bool(store.check(version, files.FOR_WARM_START)) and not store.was_pruned(version)
+    except UNUSABLE:
+        return False
+
+
+def _export_filter_types(config: Config, plan: Plan) -> dict[str, ColumnType]:
+    """The types that the columns in `[export] where` will have. A table's are found by prepare."""
+    catalog = config.catalog
+    if not (config.export and catalog) or catalog.table:
+        return {}
+    names = [name for name in plan.spec.filters if name in config.export.options.get("where", ())]
+    known = Store(config.store).filter_types(plan.previous)
+    return filter_types(catalog, plan.inputs.catalog, names, known) if names else {}

@@ -1,0 +1,91 @@
+"""From the config to a version's `Spec`, and back for a re-embed."""
+
+import logging
+from datetime import UTC, datetime, timedelta
+from importlib.metadata import version as installed
+from itertools import count
+
+from twotower.columns import ColumnType, InputColumn, Role
+from twotower.config import Config, Settings
+from twotower.config.inputs import Catalog, Source
+from twotower.config.rank import Rank
+from twotower.errors import InputError, needs_extra
+from twotower.spark import session
+from twotower.steps.encode import pin_encoders
+from twotower.steps.export import check_export
+from twotower.store.checksums import digest
+from twotower.store.folder import Folder
+from twotower.tables.catalog import filter_types
+from twotower.tables.files import InputFile, list_files, newest_snapshot
+from twotower.times import iso, now
+from twotower.version import files
+from twotower.version.plan import CatalogState, Inputs, Night, Plan
+from twotower.version.spec import EventSelection, PinnedEncoder, Spec, TowerSpec
+from twotower.version.store import UNUSABLE, Store
+
+
+def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:
+    """The one translation from the config's names to those that a version records."""
+    events, catalog, users, train = (
+        settings.events,
+        settings.catalog,
+        settings.users,
+        settings.train,
+    )
+    user_columns = [InputColumn(Role.CONTEXT, name) for name in events.context]
+    if users:
+        user_columns += _columns({Role.CATEGORICAL: users.categorical, Role.NUMERIC: users.numeric})
+    towers = TowerSpec(
+        events=EventSelection(
+            user=events.user,
+            item=events.item,
+            time=events.time,
+            where=events.model_dump(mode="json")["where"],
+            window_days=events.window_days,
+        ),
+        item_columns=_item_columns(catalog) if catalog else [],
+        user_columns=user_columns,
+        encoders=encoders,
+        exclude_seen=settings.serve.exclude_seen,
+        ranker_holdout=settings.rank is not None,
+        dim=settings.model.dim,
+        logq=train.logq,
+        predict=train.predict,
+        epochs=train.epochs,
+        seed=train.seed,
+    )
+    return Spec(
+        towers=towers,
+        filters=list(dict.fromkeys(catalog.filterable)) if catalog else [],
+        timezone=catalog.timezone if catalog else "UTC",
+        exclude_seen=settings.serve.exclude_seen,
+        candidates=(settings.rank or Rank()).candidates,
+    )
+
+
+def _item_columns(catalog: Catalog) -> list[InputColumn]:
+    return _columns(
+        {
+            Role.TEXT: catalog.text,
+            Role.CATEGORICAL: catalog.categorical,
+            Role.NUMERIC: catalog.numeric,
+            Role.IMAGE: [catalog.image] if catalog.image else [],
+            Role.VECTOR: [catalog.vector] if catalog.vector else [],
+        }
+    )
+
+
+def _columns(names: dict[Role, list[str]]) -> list[InputColumn]:
+    return [InputColumn(role, name) for role in names for name in names[role]]
+
+
+def with_features_of(towers: TowerSpec, catalog: Catalog) -> Catalog:
+    """Today's catalogue, with the columns that these towers were trained on."""
+    features = {
+        "text": towers.item_names(Role.TEXT),
+        "categorical": towers.item_names(Role.CATEGORICAL),
+        "numeric": towers.item_names(Role.NUMERIC),
+        "image": next(iter(towers.item_names(Role.IMAGE)), None),
+        "vector": next(iter(towers.item_names(Role.VECTOR)), None),
+    }
+    return catalog.model_copy(update=features)

@@ -1,0 +1,81 @@
+"""Match the events to the catalogue's rows, and count what is kept and what is left out."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from twotower.times import HOUR, to_micros
+from twotower.version.sequences import EVENT_COLUMNS, Sequences
+from twotower.version.stats import EventStats
+
+# The gate compares the last day with the same weekday of the four weeks before.
+RECENT_HOURS = 36 * 24
+
+
+def trained_events(sequences: DataFrame, catalog: DataFrame) -> DataFrame:
+    """The events that an earlier version trained on, from its tables: user_id, item_id, time."""
+    return (
+        sequences.select("user_id", *EVENT_COLUMNS)
+        .mapInArrow(_not_held_out, "user_id string, row int, time long")
+        .join(catalog.select("row", "item_id"), "row", "inner")
+        .select("user_id", "item_id", "time")
+        .distinct()
+    )
+
+
+def _not_held_out(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for sequences in map(Sequences, batches):
+        events = sequences.events()
+        user_ids = sequences.user_ids.take(events.users)
+        columns = {"user_id": user_ids, "row": events.items, "time": events.times}
+        yield pa.record_batch(columns).filter(~events.held_out)
+
+
+def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | None) -> DataFrame:
+    """Add each event's `row` (null for an unknown item), `listed`, and `new`: not yet trained on."""
+    matched = events.join(catalog.select("item_id", "row", "listed"), "item_id", "left")
+    if trained is None:
+        return matched.withColumn("new", F.lit(True))
+    known = trained.withColumn("known", F.lit(True))
+    matched = matched.join(known, ["user_id", "item_id", "time"], "left")
+    return matched.withColumn("new", F.isnull("known")).drop("known")
+
+
+def describe_events(matched: DataFrame, as_of: datetime) -> EventStats | None:
+    """None if no event has both a user and a listed item."""
+    has_user, has_item = F.isnotnull("user_id"), F.isnotnull("item_id")
+    kept = has_user & F.isnotnull("row")
+    left_out = {
+        "no user": ~has_user,
+        "no item": has_user & ~has_item,
+        "item never in the catalogue": has_user & has_item & ~kept,
+    }
+    hour = F.floor(F.col("time") / HOUR)
+    recent_hour = F.when(hour >= to_micros(as_of) // HOUR - RECENT_HOURS, hour)
+    hours = (
+        matched.groupBy(recent_hour.alias("hour"))  # all earlier hours make one group, of null
+        .agg(
+            F.count_if(kept).alias("events"),
+            F.count_if(kept & F.col("listed")).alias("listed"),
+            *(F.count_if(test).alias(reason) for reason, test in left_out.items()),
+            F.min(F.when(kept, F.col("time"))).alias("first"),
+            F.max(F.when(kept, F.col("time"))).alias("last"),
+            F.approx_count_distinct(F.when(kept, F.col("user_id")), 0.1).alias("users"),
+        )
+        .orderBy("hour")
+        .collect()
+    )
+    busy = [hour for hour in hours if hour["events"]]
+    if not any(hour["listed"] for hour in busy):
+        return None
+    return EventStats(
+        count=sum(hour["events"] for hour in busy),
+        on_listed_items=sum(hour["listed"] for hour in busy),
+        left_out={reason: sum(hour[reason] for hour in hours) for reason in left_out},
+        first_time=min(hour["first"] for hour in busy),
+        last_time=max(hour["last"] for hour in busy),
+        users_by_hour={hour["hour"]: hour["users"] for hour in busy if hour["hour"] is not None},
+    )

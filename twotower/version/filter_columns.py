@@ -1,0 +1,137 @@
+"""filters/N/: a filterable column, stored so that a condition quickly becomes a bitmap of slots.
+
+A slot is an item's position in the index (see `index.slots`). `values.arrow` holds the column's
+distinct values, sorted, and a value's position there is its code. Any condition is then a few
+ranges of codes. A column of single values stores each slot's code, often in one byte. A column of
+lists stores, for each code, the slots that have it.
+"""
+
+from bisect import bisect_left, bisect_right
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from twotower.arrays import WORD, concat_ranges, memory_map, pack
+from twotower.columns import ColumnType
+from twotower.version import files, format1
+from twotower.version.arrow import map_batches, write_table
+
+FEW_VALUES = 32
+BLOCK = 1 << 18  # slots compared at a time, so that they stay in the processor's cache
+MAX_RANGE_PASSES = 16  # up to this many ranges, a pass for each beats a lookup for every slot
+
+
+def write_filter_column(
+    version: Path, number: int, column: pa.ChunkedArray, slot_rows: np.ndarray
+) -> None:
+    """`column` is in the order of the rows. `slot_rows` has each slot's row, or -1 for padding."""
+    folder = _folder(version, number)
+    folder.mkdir(parents=True)
+    is_list = pa.types.is_list(column.type)
+    cells = pc.list_flatten(column) if is_list else column
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, pc.add(cells, 0.0))  # -0.0 is 0.0
+    values = pc.unique(cells).drop_null().sort()
+    write_table(folder / "values.arrow", pa.table({"value": values}))
+    null = len(values)
+    codes = pc.index_in(cells, values).fill_null(null).to_numpy()
+    if not is_list:
+        codes = np.append(codes, null).astype(np.min_scalar_type(null))
+        np.save(folder / "numbers.npy", codes[slot_rows])  # the padding's -1 reads the last null
+        return
+    slots = np.full(len(column) + 1, -1, np.int32)
+    slots[slot_rows] = np.arange(len(slot_rows), dtype=np.int32)
+    slots = slots[pc.list_parent_indices(column).to_numpy()]
+    pairs = np.sort((codes.astype(np.int64) << 32 | slots)[slots >= 0])  # by code, then slot
+    np.save(folder / "slots.npy", pairs.astype(np.int32))
+    np.save(folder / "starts.npy", pairs.searchsorted(np.arange(null + 1) << 32))
+
+
+class FilterColumn:
+    def __init__(self, version: Path, number: int, slot_count: int, stored_format: int) -> None:
+        folder = _folder(version, number)
+        values = map_batches(folder / "values.arrow")[0]["value"]
+        self._stored_codes = None
+        """Where migrating has changed the values' order: the code on disk of each."""
+        if stored_format == 1:
+            values = format1.filter_values(values)
+            self._stored_codes = pc.sort_indices(values).to_numpy().astype(np.int64)
+            values = values.take(self._stored_codes)
+        self.type = _column_type(values)
+        self._values = values.view(pa.int64()) if self.type is ColumnType.TIME else values
+        self._slot_count = slot_count
+        self._arrays = {file.stem: memory_map(file) for file in folder.glob("*.npy")}
+        self.is_list = "starts" in self._arrays
+        if not self.is_list:
+            # With few values, every bitmap can be kept, and no filter reads the codes again.
+            remember = lru_cache(FEW_VALUES if len(values) <= FEW_VALUES else 0)
+            self._below = remember(partial(_below, self._arrays["numbers"]))
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def codes_of(self, value: Any) -> range:
+        """The codes that equal this value. Smaller values come before them, and larger ones after."""
+        start = bisect_left(self._values, value, key=_as_python)
+        return range(start, bisect_right(self._values, value, start, key=_as_python))
+
+    def slots_with(self, codes: list[range]) -> np.ndarray:
+        """A bitmap of the slots that have a value with one of these codes."""
+        starts, stops = np.array([(r.start, r.stop) for r in codes if r], np.int64).reshape(-1, 2).T
+        if self._stored_codes is not None:
+            starts = self._stored_codes[concat_ranges(starts, stops - starts)]
+            stops = starts + 1
+        starts, stops = _merged(starts, stops)
+        if self.is_list:
+            mask, offsets = np.zeros(self._slot_count, np.bool_), self._arrays["starts"]
+            for start, stop in zip(offsets[starts].tolist(), offsets[stops].tolist(), strict=True):
+                mask[self._arrays["slots"][start:stop]] = True
+            return pack(mask)
+        if len(starts) > MAX_RANGE_PASSES:
+            wanted = np.zeros(len(self) + 1, np.bool_)
+            wanted[concat_ranges(starts, stops - starts)] = True
+            return pack(wanted[self._arrays["numbers"]])
+        # A code is in one of the ranges if it is below an odd number of their ends.
+        bits = np.zeros(self._slot_count // WORD, np.uint64)
+        for end in filter(None, [*starts.tolist(), *stops.tolist()]):
+            bits ^= self._below(end)
+        return bits
+
+
+def _folder(version: Path, number: int) -> Path:
+    """Folders are numbered, because a column's name may be any text."""
+    return version / files.FILTERS / str(number)
+
+
+def _column_type(values: pa.Array) -> ColumnType | None:
+    """None for a column that has never had a value."""
+    if pa.types.is_boolean(values.type):
+        return ColumnType.BOOLEAN
+    if pa.types.is_floating(values.type):
+        return ColumnType.NUMBER
+    if pa.types.is_timestamp(values.type):
+        return ColumnType.TIME
+    return ColumnType.TEXT if len(values) else None
+
+
+def _below(codes: np.ndarray, end: int) -> np.ndarray:
+    """A bitmap of the slots whose code is less than `end`."""
+    blocks = (codes[start : start + BLOCK] for start in range(0, len(codes), BLOCK))
+    return np.concatenate([pack(block < end) for block in blocks])
+
+
+def _merged(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Join ranges that touch or overlap: 0..2, 2..5 and 7..8 become 0..5 and 7..8."""
+    order = starts.argsort()
+    starts, stops = starts[order], np.maximum.accumulate(stops[order])
+    is_first, is_last = np.ones((2, len(starts)), np.bool_)
+    is_first[1:] = is_last[:-1] = starts[1:] > stops[:-1]
+    return starts[is_first], stops[is_last]
+
+
+def _as_python(scalar: pa.Scalar) -> Any:
+    return scalar.as_py()

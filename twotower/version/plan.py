@@ -1,0 +1,89 @@
+"""What a run freezes before it starts: which version it builds, and from what."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel, JsonValue
+
+from twotower.tables.files import InputFile
+from twotower.version.spec import Spec
+
+Kind = Literal["nightly", "reembed"]
+
+
+class Night(NamedTuple):
+    """The nightly run that trained a version's towers. Of two, the greater is the newer.
+
+    A run on corrected input has the same as-of as the run that it corrects, and a later plan.
+    """
+
+    as_of: datetime
+    planned_at: datetime
+
+
+class CatalogState(BaseModel, frozen=True):
+    """Which catalogue a version was built on."""
+
+    fingerprint: str
+    """A digest of its files' paths, sizes and times."""
+    read_at: datetime
+    snapshot: datetime | None = None
+    """The day that stood for {date} in its path."""
+
+    @property
+    def time(self) -> datetime:
+        return self.snapshot or self.read_at
+
+    def is_older_than(self, other: "CatalogState") -> bool:
+        if self.fingerprint == other.fingerprint:
+            return False
+        if self.snapshot and other.snapshot and self.snapshot != other.snapshot:
+            return self.snapshot < other.snapshot
+        return self.read_at < other.read_at
+
+
+class Inputs(BaseModel, frozen=True):
+    """The files that the run reads. A re-embed reads only the catalogue."""
+
+    events: list[InputFile] = []
+    catalog: list[InputFile] = []
+    users: list[InputFile] = []
+
+    @property
+    def files(self) -> list[InputFile]:
+        return [*self.events, *self.catalog, *self.users]
+
+    @property
+    def bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+
+class Plan(BaseModel, frozen=True):
+    version: str
+    night: Night
+    catalog: CatalogState
+    spec: Spec
+    inputs: Inputs
+    settings: dict[str, JsonValue]
+    """The config's settings. Only the steps of this very build read them; see `spec`."""
+    reembeds: str | None = None
+    """For a re-embed: the version whose towers and histories it keeps."""
+    warm_start: str | None = None
+    """For a night: the version whose towers training continues from."""
+    previous: str | None = None
+    """The version that supplies the columns' types, and the items that have left the catalogue."""
+    fresh_as_of: datetime
+    """The as-of of the last night, in this chain of warm starts, that trained from scratch."""
+
+    @property
+    def kind(self) -> Kind:
+        return "reembed" if self.reembeds else "nightly"
+
+    @property
+    def as_of(self) -> datetime:
+        return self.night.as_of
+
+    @property
+    def builds_on(self) -> set[str]:
+        """The versions whose files the build reads."""
+        return {name for name in (self.reembeds, self.warm_start, self.previous) if name}
