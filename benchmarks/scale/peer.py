@@ -12,8 +12,8 @@ import numpy as np
 
 from benchmarks.scale.pipeline import live
 from benchmarks.scale.reader import K, some_users, timed
-from twotower.index.search import Effort, Query, search
-from twotower.index.tune import Sample
+from twotower.index.search import Query, SearchBudget, search
+from twotower.index.tune import GroundTruth
 from twotower.serving.version import Version
 
 PEERS = Path(".tools/peers").absolute()  # autofaiss needs numpy 1
@@ -38,7 +38,7 @@ def autofaiss(project: Path, _: int) -> dict:
     """Its build with default settings, and both indexes' recall against latency on one thread."""
     folder, manifest = live(project)
     version = Version(folder, manifest.plan)
-    sample = Sample.of(version.lists, some_users(version, USERS)[1], K)
+    sample = GroundTruth.of(version.lists, some_users(version, USERS)[1], K)
     with tempfile.TemporaryDirectory(dir=project) as temporary:
         scratch = Path(temporary)
         (scratch / "vectors").mkdir()
@@ -48,13 +48,13 @@ def autofaiss(project: Path, _: int) -> dict:
         np.savez(scratch / "users.npz", sample.users, [answer.rows for answer in sample.answers])
         run_script("build_autofaiss.py", scratch)
         result = json.loads((scratch / "result.json").read_text())
-    efforts = [version.record.effort.times(scale) for scale in SCALES]
-    _point(version, sample, efforts[-1])  # the peer is in memory too when it is timed
-    return result | {"twotower": [_point(version, sample, effort) for effort in efforts]}
+    budgets = [version.record.budget.scaled(scale) for scale in SCALES]
+    _point(version, sample, budgets[-1])  # the peer is in memory too when it is timed
+    return result | {"twotower": [_point(version, sample, budget) for budget in budgets]}
 
 
-def _point(version: Version, sample: Sample, effort: Effort) -> dict:
+def _point(version: Version, sample: GroundTruth, budget: SearchBudget) -> dict:
     queries = [[Query(user, K)] for user in sample.users]
-    answers, point = timed(partial(search, version.lists, effort), queries)
+    answers, point = timed(partial(search, version.lists, budget), queries)
     pairs = zip(answers, sample.answers, strict=True)
     return point | {"recall": np.mean([np.isin(b.rows, a.rows).mean() for [a], b in pairs])}

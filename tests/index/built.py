@@ -7,10 +7,10 @@ import numpy as np
 from twotower.arrays import pack
 from twotower.config.index import Index
 from twotower.index.choose import choose
-from twotower.index.lists import UNLISTED, VECTORS, Lists
+from twotower.index.lists import UNLISTED, VECTORS, InvertedIndex
 from twotower.index.merge import merge
-from twotower.index.quantizer import train
-from twotower.index.search import Effort, Query, search
+from twotower.index.quantizer import train_quantizer
+from twotower.index.search import Query, SearchBudget, search
 from twotower.index.tune import tune
 
 
@@ -31,9 +31,10 @@ def planted(items, users, dim=24, tastes=40, seed=0):
 
 @dataclass
 class Built:
-    lists: Lists
-    effort: Effort
-    measured: dict
+    lists: InvertedIndex
+    budget: SearchBudget
+    recall: float | None
+    curve: list
 
     @classmethod
     def of(cls, folder, vectors, users, unlisted=(), **settings):
@@ -41,10 +42,10 @@ class Built:
         np.save(folder / VECTORS, vectors)
         np.save(folder / UNLISTED, unlisted)
         shape = choose(len(vectors) - len(unlisted), vectors.shape[1], settings)
-        quantizer = train(shape, vectors, users)
+        quantizer = train_quantizer(shape, vectors, users)
         assigned, codes = quantizer.encode(vectors)
         merge(folder, quantizer, assigned, np.array_split(codes, 3), unlisted)
-        lists = Lists(folder)
+        lists = InvertedIndex(folder)
         return cls(lists, *tune(lists, assigned, users, settings, shape.bits))
 
     def ask(self, users, k, passing=None, excluded=(), exact=False):
@@ -54,7 +55,7 @@ class Built:
             within = self.lists.slots.subset(pack(passing[rows] & (rows >= 0)))
         excluded = np.sort(np.array(excluded, np.int64))
         return search(
-            self.lists, self.effort, [Query(u, k, within, excluded, exact) for u in users]
+            self.lists, self.budget, [Query(u, k, within, excluded, exact) for u in users]
         )
 
 

@@ -34,9 +34,9 @@ def recall(answers, users, k, passing):
 
 
 def test_tuning_meets_the_target_by_scanning_a_small_share(built):
-    assert built.measured["recall"] >= 0.95
-    assert built.effort.at(100) < ITEMS / 8
-    curve = [point.recall for point in built.measured["curve"]]
+    assert built.recall >= 0.95
+    assert built.budget.items_to_scan(100) < ITEMS / 8
+    curve = [point.recall for point in built.curve]
     assert curve == sorted(curve) and curve[0] < curve[-1]
 
 
@@ -87,7 +87,7 @@ def test_exact_is_plain_arithmetic_alone_or_in_a_batch(built, passing, monkeypat
 
 def test_the_file_is_an_ordinary_faiss_index_of_rows(built):
     parameters = faiss.SearchParametersIVF(nprobe=built.lists.index.nlist)
-    _, [rows] = built.lists.index.search(built.lists.widen(OTHERS[0])[None], 100, params=parameters)
+    _, [rows] = built.lists.index.search(built.lists.pad(OTHERS[0])[None], 100, params=parameters)
     assert np.isin(rows, true_top(VECTORS, OTHERS[0], 100, LISTED)).mean() >= 0.97
 
 
@@ -114,11 +114,11 @@ def test_tiny_catalogues(tmp_path, items, exact_up_to):
 @pytest.mark.parametrize(("value", "verified"), [(np.nan, None), (np.inf, None), (0, 1), (0.5, 1)])
 def test_broken_vectors_are_left_for_the_gate_to_name(tmp_path, value, verified):
     vectors = np.full((3000, 24), value, np.float16)
-    assert Built.of(tmp_path, vectors, TUNING[:32], exact_up_to=0).measured["recall"] == verified
+    assert Built.of(tmp_path, vectors, TUNING[:32], exact_up_to=0).recall == verified
 
 
 @given(st.lists(st.sampled_from([-2, -0.5, 0, 0.25, 1, 3]), min_size=1), st.integers(1, 12))
 def test_ties_go_to_the_lower_row(values, k):
     vectors, user = np.array(values, np.float16)[:, None], np.ones(1, np.float32)
-    hits = exact.ranked(vectors, user, exact.top(exact.dot(vectors, user), k), k)
+    hits = exact.exact_top_k(vectors, user, exact.top_positions(exact.dot(vectors, user), k), k)
     assert hits.rows.tolist() == sorted(range(len(values)), key=lambda row: -values[row])[:k]

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file, save_file
 
 from tests.project import DAYS, day, events_before, make_items
 from tests.versions import copy_version, make_live
-from twotower.index.record import RECORD, Record
+from twotower.index.record import RECORD, IndexRecord
 from twotower.serving.arrow import map_batches, write_table
 from twotower.steps import embed
 
@@ -103,14 +103,14 @@ def test_an_index_that_misses_its_recall_is_refused(project, monkeypatch):
     from twotower.steps import index
 
     def lazy(**fields):
-        return Record(
-            **fields | {"effort": fields["effort"].times(0.01).model_copy(update={"target": 0})}
+        return IndexRecord(
+            **fields | {"budget": fields["budget"].scaled(0.01).model_copy(update={"target": 0})}
         )
 
     def anywhere(quantizer, points):
         return np.arange(len(points), dtype=np.int32) % len(quantizer.centroids)
 
-    monkeypatch.setattr(index, "Record", lazy)
+    monkeypatch.setattr(index, "IndexRecord", lazy)
     monkeypatch.setattr(index.Quantizer, "assign", anywhere)
     monkeypatch.setattr("pyspark.RDD.foreach", lambda rdd, work: list(map(work, rdd.collect())))
     project.write("items.parquet", make_items(6000))

@@ -8,31 +8,40 @@ import numpy as np
 
 from twotower.arrays import WORD, memory_map, unpack
 from twotower.errors import DamagedError
-from twotower.index.exact import NO_HITS, NO_ROWS, dot, scan, top
+from twotower.index.exact import NO_HITS, NO_ROWS, dot, scan, top_positions
 from twotower.index.merge import INDEX, SLOTS
 from twotower.index.slots import Slots, Subset
 
 VECTORS = "vectors.npy"
 UNLISTED = "unlisted.npy"
-SPARSE = 0.15  # below this share of a list, fetching its members beats scanning all its codes
+SPARSE_SHARE = 0.15  # below this share of a list, fetching its members beats scanning all its codes
 
 
-class Candidates(NamedTuple):
+class Shortlist(NamedTuple):
+    """Rows with approximate scores, from which exact scoring picks the answer."""
+
     rows: np.ndarray
     scores: np.ndarray
-    ranks: np.ndarray
-    """The place of each one's list in the order of the visit."""
+    visit_ranks: np.ndarray
+    """For each row, when its list was visited: 0 for the first list, and so on."""
 
 
-NO_CANDIDATES = Candidates(*NO_HITS, NO_ROWS)
+EMPTY_SHORTLIST = Shortlist(*NO_HITS, NO_ROWS)
 
 
-class Lists:
+class InvertedIndex:
+    """An inverted-file (IVF) index, as in Jégou et al. (2011), "Product Quantization for Nearest
+    Neighbor Search", with scalar codes.
+
+    Each listed item is in the list of one centroid, coded as its difference from that centroid.
+    """
+
     def __init__(self, folder: Path) -> None:
         self.vectors = memory_map(folder / VECTORS)
         self.unlisted = memory_map(folder / UNLISTED)
         self.index = cast(Any, faiss.read_index(str(folder / INDEX), faiss.IO_FLAG_MMAP_IFC))
         self.items: int = self.index.ntotal
+        self.list_count: int = self.index.nlist
         self._codec = self.index.sq
         self._centroids = self.index.quantizer.reconstruct_n(0, self.index.nlist)
         entries, numbers = self.index.invlists, range(self.index.nlist)
@@ -46,61 +55,73 @@ class Lists:
         ):
             raise DamagedError(f"{folder}: the index and the vectors differ in size.")
 
-    def widen(self, query: np.ndarray) -> np.ndarray:
+    def pad(self, query: np.ndarray) -> np.ndarray:
+        """The query with zeros added, to the width of the codes."""
         wide = np.zeros(self.index.d, np.float32)
         wide[: len(query)] = query
         return wide
 
-    def promise(self, query: np.ndarray) -> np.ndarray:
-        """Each list's mean score. BLAS would wake its threads for this; FAISS does not."""
+    def centroid_scores(self, query: np.ndarray) -> np.ndarray:
+        """The query's score for each list's centroid.
+
+        NumPy's product would wake BLAS's threads, which slows a request. FAISS uses one thread.
+        """
         count, width = self._centroids.shape
-        scores, wide = np.empty(count, np.float32), self.widen(query)
+        scores, wide = np.empty(count, np.float32), self.pad(query)
         pointers = map(faiss.swig_ptr, (scores, wide, self._centroids))
         faiss.fvec_inner_products_ny(*pointers, width, count)  # type: ignore[attr-defined]
         return scores
 
-    def best(
-        self, query: np.ndarray, lists: np.ndarray, means: np.ndarray, k: int, within: Subset | None
-    ) -> Candidates:
-        """Candidates for the top k of some lists, whose mean scores are given."""
+    def shortlist(
+        self,
+        query: np.ndarray,
+        lists: np.ndarray,
+        list_scores: np.ndarray,
+        k: int,
+        within: Subset | None,
+    ) -> Shortlist:
+        """The approximate top k of some lists. `list_scores` are their centroids' scores."""
         if not within:
-            return self._by_code(query, lists, means, k, None)
-        sparse = within.counts[lists] < SPARSE * self.slots.sizes[lists]
-        few, many = np.flatnonzero(sparse), np.flatnonzero(~sparse)
-        fetched = self._by_vector(query, lists[few], k, within)
-        scanned = self._by_code(query, lists[many], means[many], k, within)
-        return Candidates(
+            return self._by_code(query, lists, list_scores, k, None)
+        sparse = within.counts[lists] < SPARSE_SHARE * self.slots.sizes[lists]
+        sparse_lists, dense_lists = np.flatnonzero(sparse), np.flatnonzero(~sparse)
+        fetched = self._by_vector(query, lists[sparse_lists], k, within)
+        scanned = self._by_code(query, lists[dense_lists], list_scores[dense_lists], k, within)
+        return Shortlist(
             np.concatenate([fetched.rows, scanned.rows]),
             np.concatenate([fetched.scores, scanned.scores]),
-            np.concatenate([few[fetched.ranks], many[scanned.ranks]]),
+            np.concatenate([sparse_lists[fetched.visit_ranks], dense_lists[scanned.visit_ranks]]),
         )
 
-    def _by_vector(
-        self, query: np.ndarray, lists: np.ndarray, k: int, within: Subset
-    ) -> Candidates:
+    def _by_vector(self, query: np.ndarray, lists: np.ndarray, k: int, within: Subset) -> Shortlist:
         if not len(lists):
-            return NO_CANDIDATES
+            return EMPTY_SHORTLIST
         rows = self.slots.members(within, self.slots.words(lists))
         scores = dot(self.vectors.take(rows, axis=0), query)
-        places = top(scores, k)
-        ranks = within.counts[lists].cumsum().searchsorted(places, "right")
-        return Candidates(rows[places], scores[places], ranks)
+        positions = top_positions(scores, k)
+        visit_ranks = within.counts[lists].cumsum().searchsorted(positions, "right")
+        return Shortlist(rows[positions], scores[positions], visit_ranks)
 
     def _by_code(
-        self, query: np.ndarray, lists: np.ndarray, means: np.ndarray, k: int, within: Subset | None
-    ) -> Candidates:
+        self,
+        query: np.ndarray,
+        lists: np.ndarray,
+        list_scores: np.ndarray,
+        k: int,
+        within: Subset | None,
+    ) -> Shortlist:
         if not len(lists):
-            return NO_CANDIDATES
+            return EMPTY_SHORTLIST
         words, lengths = self.slots.words(lists), self.slots.lengths[lists]
-        scores = self._scan(self.widen(query), lists, lengths)
-        scores.reshape(-1, WORD)[...] += means.repeat(lengths)[:, None]
+        scores = self._scan(self.pad(query), lists, lengths)
+        scores.reshape(-1, WORD)[...] += list_scores.repeat(lengths)[:, None]
         if within:
             allowed = np.flatnonzero(unpack(within.bits[words]))
-            places = allowed[top(scores[allowed], k)]
+            positions = allowed[top_positions(scores[allowed], k)]
         else:
-            places = top(scores, k)
-        ranks = lengths.cumsum().searchsorted(places >> 6, "right")
-        return Candidates(self.slots.rows_at(words, places), scores[places], ranks)
+            positions = top_positions(scores, k)
+        visit_ranks = lengths.cumsum().searchsorted(positions // WORD, "right")
+        return Shortlist(self.slots.rows_at(words, positions), scores[positions], visit_ranks)
 
     def _scan(self, query: np.ndarray, lists: np.ndarray, lengths: np.ndarray) -> np.ndarray:
         """Score every slot. One partition afterwards is far cheaper than FAISS's heap of k."""

@@ -29,12 +29,12 @@ def merge(
     keys[unlisted] = count
     rows = keys.argsort(kind="stable")
     sizes = np.bincount(keys, minlength=count)[:count]
-    places = np.empty(len(rows), np.int32)
-    places[rows] = np.arange(len(rows), dtype=np.int32)
+    positions = np.empty(len(rows), np.int32)
+    positions[rows] = np.arange(len(rows), dtype=np.int32)
     ordered = np.empty(len(rows), np.dtype((np.void, codec.code_size)))
     start = 0
     for part in codes:
-        ordered[places[start : start + len(part)]] = part.view(ordered.dtype)[:, 0]
+        ordered[positions[start : start + len(part)]] = part.view(ordered.dtype)[:, 0]
         start += len(part)
 
     centroids = faiss.IndexFlatIP(width)

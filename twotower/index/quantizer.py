@@ -1,6 +1,6 @@
 """Learn the index's lists and codes from a sample, and encode any part of the catalogue.
 
-Lists are found in two levels: groups, then lists within each group. Placing an item costs
+InvertedIndex are found in two levels: groups, then lists within each group. Assigning an item costs
 2·sqrt(lists) comparisons instead of one for each list, which is most of a flat build's time.
 """
 
@@ -10,11 +10,13 @@ from dataclasses import dataclass, replace
 import faiss
 import numpy as np
 
-from twotower.index.choose import Shape
-from twotower.index.exact import dot, top
+from twotower.index.choose import IndexShape
+from twotower.index.exact import dot, top_positions
 
-POINTS_A_LIST = 48
-FAVOURITES = 4  # one for every so many points of the sample
+SAMPLES_PER_LIST = 48
+SAMPLES_PER_TOP_ITEM = 4  # one of the average user's top items joins this many sampled ones
+RIDGE = 0.2  # added to the users' second moment, whose mean eigenvalue is 1
+KMEANS_ITERATIONS = 10
 BLOCK = 32_768
 CODECS = {
     16: faiss.ScalarQuantizer.QT_fp16,
@@ -25,7 +27,7 @@ CODECS = {
 
 @dataclass(frozen=True)
 class Quantizer:
-    """Plain arrays, so that it travels to the executors."""
+    """Assigns vectors to lists and encodes them. It holds only arrays, so Spark can pickle it."""
 
     bits: int
     metric: np.ndarray
@@ -74,21 +76,21 @@ def padded(vectors: np.ndarray, width: int) -> np.ndarray:
     return wide if np.isfinite(wide).all() else np.nan_to_num(wide, posinf=0, neginf=0)
 
 
-def train(shape: Shape, vectors: np.ndarray, users: np.ndarray) -> Quantizer:
+def train_quantizer(shape: IndexShape, vectors: np.ndarray, users: np.ndarray) -> Quantizer:
     """Fit to a sample of the items' vectors, and to real users' vectors."""
     untrained = np.empty(0, np.float32)
     if shape.exact:
         same, origin = np.eye(shape.width, dtype=np.float32), np.zeros((1, shape.width), np.float32)
         return Quantizer(shape.bits, same, origin, [origin], origin, untrained)
-    points = padded(_sample(vectors, users, POINTS_A_LIST * shape.lists), shape.width)
+    points = padded(_sample(vectors, users, SAMPLES_PER_LIST * shape.lists), shape.width)
     metric = _metric(padded(users, shape.width))
     mapped = points @ metric
     groups = _kmeans(mapped, math.isqrt(shape.lists))
-    shares = _split(mapped, groups)
-    groups = groups[[len(members) > 0 for members in shares]]
+    by_group = _split(mapped, groups)
+    groups = groups[[len(members) > 0 for members in by_group]]
     leaves = [
         _kmeans(mapped[members], round(shape.lists * len(members) / len(points)))
-        for members in shares
+        for members in by_group
         if len(members)
     ]
     centroids = np.concatenate(leaves) @ np.linalg.inv(metric)
@@ -101,23 +103,25 @@ def train(shape: Shape, vectors: np.ndarray, users: np.ndarray) -> Quantizer:
 def _sample(vectors: np.ndarray, users: np.ndarray, size: int) -> np.ndarray:
     """Rows are in hash order, so the first ones are a fair sample.
 
-    The average user's favourites join them. They are few, unlike the rest and in many answers,
+    The average user's top items join them. They are few, unlike the rest and in many answers,
     so they need lists of their own.
     """
-    favourites = top(dot(vectors, users.mean(axis=0)), size // FAVOURITES)
-    return np.concatenate([vectors[:size], vectors[favourites[favourites >= size]]])
+    top_items = top_positions(dot(vectors, users.mean(axis=0)), size // SAMPLES_PER_TOP_ITEM)
+    return np.concatenate([vectors[:size], vectors[top_items[top_items >= size]]])
 
 
 def _metric(users: np.ndarray) -> np.ndarray:
     """L with L·Lᵀ = E[u·uᵀ], plus a little of every direction for users unlike these."""
     moment = users.T.astype(np.float64) @ users
     moment *= len(moment) / (np.trace(moment) or 1)
-    return np.linalg.cholesky(moment + 0.2 * np.eye(len(moment))).astype(np.float32)
+    return np.linalg.cholesky(moment + RIDGE * np.eye(len(moment))).astype(np.float32)
 
 
 def _kmeans(points: np.ndarray, count: int) -> np.ndarray:
     count = max(1, min(count, len(points)))
-    means = faiss.Kmeans(points.shape[1], count, niter=10, min_points_per_centroid=1, seed=1)
+    means = faiss.Kmeans(
+        points.shape[1], count, niter=KMEANS_ITERATIONS, min_points_per_centroid=1, seed=1
+    )
     means.train(points)
     return np.asarray(means.centroids)
 

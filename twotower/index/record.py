@@ -2,24 +2,20 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from twotower.errors import DamagedError
 from twotower.index.merge import INDEX
-from twotower.index.search import Effort
+from twotower.index.search import SearchBudget
 from twotower.store.checksums import checksum
+from twotower.version.stats import RecallPoint
 
 RECORD = "index.json"
 
 
-class Point(BaseModel, frozen=True):
-    scanned: int
-    recall: float
-    ms: float
-    """The median search, on the machine that built the index."""
+class IndexRecord(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
+    """The contents of index.json."""
 
-
-class Record(BaseModel, frozen=True):
     towers: str
     """The checksum of the towers that made the vectors."""
     index: str
@@ -31,14 +27,14 @@ class Record(BaseModel, frozen=True):
     target: float
     recall: float | None
     """At k, on users that tuning did not see. None if the vectors are not numbers."""
-    curve: list[Point]
-    effort: Effort
+    curve: list[RecallPoint]
+    budget: SearchBudget = Field(validation_alias="effort", serialization_alias="effort")
     filters: list[str]
 
 
-def read_record(folder: Path) -> Record:
+def read_record(folder: Path) -> IndexRecord:
     """Refuse an index that other towers made: it would give plausible nonsense and no error."""
-    record = Record.model_validate_json((folder / RECORD).read_bytes())
+    record = IndexRecord.model_validate_json((folder / RECORD).read_bytes())
     for name, expected in (("towers", record.towers), (INDEX, record.index)):
         if (found := checksum(folder / name)) != expected:
             raise DamagedError(

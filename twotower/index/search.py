@@ -1,9 +1,9 @@
 """How far to look for each query.
 
-A search visits the lists in the order of their mean score, until it has scored as many items
-that may be returned as the tuning asks for. It then checks itself: while the later half of
+A search visits the lists in the order of their centroids' scores, until it has scored as many items
+that may be returned as the budget asks for. It then checks itself: while the later half of
 the visit still supplies much of the answer, it looks twice as far. So a filter never costs
-results, and one that shuts out a user's favourites costs time instead of recall.
+results, and one that shuts out a user's best items costs time instead of recall.
 """
 
 import math
@@ -11,33 +11,45 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from twotower.index.exact import NO_HITS, NO_ROWS, Hits, dot, outside, ranked, shortlists, top
-from twotower.index.lists import NO_CANDIDATES, SPARSE, Candidates, Lists
+from twotower.index.exact import (
+    NO_HITS,
+    NO_ROWS,
+    Hits,
+    dot,
+    exact_shortlists,
+    exact_top_k,
+    not_in,
+    top_positions,
+)
+from twotower.index.lists import EMPTY_SHORTLIST, SPARSE_SHARE, InvertedIndex, Shortlist
 from twotower.index.slots import Subset
 
-FEW = 4096  # a filtered search scores at least this many items: it takes 0.2 ms
-STEADY = 100  # the self-check needs a shortlist this long to be more than noise
-# The share of the answer that may come from the later half, in units of the misses allowed.
-# Tuning has measured plain searches, so there the check only catches unusual queries.
-LATE_NARROWED, LATE_PLAIN = 1.0, 3.0
+MIN_FILTERED_SCAN = 4096  # a filtered search scores at least this many items: it takes 0.2 ms
+MIN_SHORTLIST = 100  # the self-check needs a shortlist this long to be more than noise
+MIN_SHARED_PASS = 16  # this many exact queries repay converting every vector to float32
+EXCLUDED_SHARE = 1 / 8  # a search whose shortlist loses more than this counts as filtered
+# The share of the answer that may come from the later half, as a multiple of 1 - target recall.
+# Tuning has measured unfiltered searches, so there the check only has to catch unusual queries.
+LATE_SHARE_FILTERED, LATE_SHARE_UNFILTERED = 1.0, 3.0
 
 
-class Effort(BaseModel, frozen=True):
-    """What tuning found."""
+class SearchBudget(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
+    """How much work a search does to reach the target recall. Tuning finds it."""
 
     target: float
     depths: list[int]
     scanned: list[int]
     """How many items to score, to find the top `depth` with the target's recall."""
-    spare: float
+    oversampling: float = Field(validation_alias="spare", serialization_alias="spare")
     """How many times k to fetch by code, for exact scoring to choose from."""
 
-    def at(self, depth: float) -> float:
+    def items_to_scan(self, depth: float) -> float:
+        """Interpolated on log scales: depths [1, 100] and scanned [10, 1000] give 100 at 10."""
         return math.exp(np.interp(math.log(depth), np.log(self.depths), np.log(self.scanned)))
 
-    def times(self, scale: float) -> "Effort":
+    def scaled(self, scale: float) -> "SearchBudget":
         return self.model_copy(update={"scanned": [math.ceil(n * scale) for n in self.scanned]})
 
 
@@ -56,17 +68,19 @@ class Query(NamedTuple):
         return self.k + len(self.excluded)
 
 
-def search(lists: Lists, effort: Effort, queries: Sequence[Query]) -> list[Hits]:
+def search(index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query]) -> list[Hits]:
     """Each query's top k. Several that need every vector share one pass over them."""
-    small = lists.index.nlist == 1
-    whole = [i for i, q in enumerate(queries) if q.k and not q.within and (q.exact or small)]
+    one_list = index.list_count == 1
+    full_scans = [
+        i for i, q in enumerate(queries) if q.k and not q.within and (q.exact or one_list)
+    ]
     shared = {}
-    if len(whole) >= 16:
-        vectors = np.stack([queries[i].vector for i in whole])
-        found = shortlists(
-            lists.vectors, vectors, [queries[i].depth for i in whole], lists.unlisted
+    if len(full_scans) >= MIN_SHARED_PASS:
+        vectors = np.stack([queries[i].vector for i in full_scans])
+        found = exact_shortlists(
+            index.vectors, vectors, [queries[i].depth for i in full_scans], index.unlisted
         )
-        shared = dict(zip(whole, found, strict=True))
+        shared = dict(zip(full_scans, found, strict=True))
     answers = []
     for i, query in enumerate(queries):
         if not query.k or (query.within and not query.within.size):
@@ -75,52 +89,58 @@ def search(lists: Lists, effort: Effort, queries: Sequence[Query]) -> list[Hits]
         if i in shared:
             rows = shared[i]
         else:
-            rows = _scan(lists, query) if query.exact else _probe(lists, effort, query)
-        answers.append(ranked(lists.vectors, query.vector, rows, query.k, query.excluded))
+            rows = _scan(index, query) if query.exact else _probe(index, budget, query)
+        answers.append(exact_top_k(index.vectors, query.vector, rows, query.k, query.excluded))
     return answers
 
 
-def _scan(lists: Lists, query: Query) -> np.ndarray:
+def _scan(index: InvertedIndex, query: Query) -> np.ndarray:
     """The exact shortlist."""
     if not query.within:
-        scores = dot(lists.vectors, query.vector)
-        scores[lists.unlisted] = -np.inf
-        return top(scores, query.depth)
-    rows = lists.slots.members(query.within, np.arange(len(query.within.bits)))
-    if len(rows) < SPARSE * lists.items:
-        return rows[top(dot(lists.vectors.take(rows, axis=0), query.vector), query.depth)]
-    return rows[top(dot(lists.vectors, query.vector)[rows], query.depth)]
+        scores = dot(index.vectors, query.vector)
+        scores[index.unlisted] = -np.inf
+        return top_positions(scores, query.depth)
+    rows = index.slots.members(query.within, np.arange(len(query.within.bits)))
+    if len(rows) < SPARSE_SHARE * index.items:
+        return rows[top_positions(dot(index.vectors.take(rows, axis=0), query.vector), query.depth)]
+    return rows[top_positions(dot(index.vectors, query.vector)[rows], query.depth)]
 
 
-def _probe(lists: Lists, effort: Effort, query: Query) -> np.ndarray:
-    """The index's shortlist."""
+def _probe(index: InvertedIndex, budget: SearchBudget, query: Query) -> np.ndarray:
+    """The approximate shortlist, from as many lists as the budget and the self-check ask for."""
     within = query.within
-    counts = within.counts if within else lists.slots.sizes
-    means = lists.promise(query.vector)
-    order = (-means).argsort()
+    counts = within.counts if within else index.slots.sizes
+    list_scores = index.centroid_scores(query.vector)
+    order = (-list_scores).argsort()
     order = order[counts[order] > 0]
-    reached = counts[order].cumsum()
-    keep = max(math.ceil(query.depth * effort.spare) - len(query.excluded), STEADY)
+    cumulative = counts[order].cumsum()
+    keep = max(math.ceil(query.depth * budget.oversampling) - len(query.excluded), MIN_SHORTLIST)
     fetch = keep + len(query.excluded)
     # The top k of a random share of the items lies as deep as the top k / share of them all.
-    share = within.size / lists.items if within else 1
-    goal = max(share * effort.at(query.depth / share), fetch, FEW if within else 0)
-    found, done, narrowed = NO_CANDIDATES, 0, within is not None
+    share = within.size / index.items if within else 1
+    scan_goal = max(
+        share * budget.items_to_scan(query.depth / share), fetch, MIN_FILTERED_SCAN if within else 0
+    )
+    found, done, filtered = EMPTY_SHORTLIST, 0, within is not None
     while True:
-        end = int(reached.searchsorted(goal)) + 1
+        end = int(cumulative.searchsorted(scan_goal)) + 1
         visit = order[done:end]
-        new = lists.best(query.vector, visit, means[visit], fetch, within)
-        allowed = outside(new.rows, query.excluded)
-        narrowed |= bool(len(allowed) - np.count_nonzero(allowed) > keep / 8)
-        found = _merge(found, new._replace(ranks=new.ranks + done), allowed, keep)
-        half = reached.searchsorted(reached[:end][-1] / 2, "right")
-        late = (1 - effort.target) * (LATE_NARROWED if narrowed else LATE_PLAIN)
-        if end >= len(order) or np.count_nonzero(found.ranks >= half) <= late * len(found.rows):
+        new = index.shortlist(query.vector, visit, list_scores[visit], fetch, within)
+        allowed = not_in(new.rows, query.excluded)
+        filtered |= bool(len(allowed) - np.count_nonzero(allowed) > keep * EXCLUDED_SHARE)
+        found = _merge(found, new._replace(visit_ranks=new.visit_ranks + done), allowed, keep)
+        half = cumulative.searchsorted(cumulative[:end][-1] / 2, "right")
+        late = (1 - budget.target) * (LATE_SHARE_FILTERED if filtered else LATE_SHARE_UNFILTERED)
+        if end >= len(order) or np.count_nonzero(found.visit_ranks >= half) <= late * len(
+            found.rows
+        ):
             return found.rows
-        goal, done = 2 * reached[end - 1], end
+        scan_goal, done = 2 * cumulative[end - 1], end
 
 
-def _merge(old: Candidates, new: Candidates, allowed: np.ndarray, k: int) -> Candidates:
-    rows, scores, ranks = (np.concatenate([a, b[allowed]]) for a, b in zip(old, new, strict=True))
-    best = top(scores, k)
-    return Candidates(rows[best], scores[best], ranks[best])
+def _merge(old: Shortlist, new: Shortlist, allowed: np.ndarray, k: int) -> Shortlist:
+    rows, scores, visit_ranks = (
+        np.concatenate([a, b[allowed]]) for a, b in zip(old, new, strict=True)
+    )
+    best = top_positions(scores, k)
+    return Shortlist(rows[best], scores[best], visit_ranks[best])

@@ -10,6 +10,8 @@ import numpy as np
 
 from twotower.arrays import WORD, concat_ranges, unpack
 
+WORD_SHIFT = WORD.bit_length() - 1  # shifts and masks are faster than NumPy's division
+
 
 class Subset(NamedTuple):
     """The items that a search may return."""
@@ -22,17 +24,24 @@ class Subset(NamedTuple):
 
 
 class Slots:
+    """Maps slots to catalogue rows.
+
+    Lists of 3 and 70 items take 1 and 2 words, so their slots start at 0 and at 64.
+    """
+
     def __init__(self, rows: np.ndarray, sizes: np.ndarray) -> None:
         self.rows = rows
         """Each slot's row; -1 in the padding."""
         self.sizes = sizes
+        """Each list's number of items."""
         self.lengths = -(-sizes // WORD)
+        """Each list's number of words."""
         self.bounds = np.concatenate([[0], self.lengths.cumsum()])
         """Each list's first word."""
 
     @classmethod
     def of(cls, rows: np.ndarray, sizes: np.ndarray) -> "Slots":
-        """Lay out rows that are already in the lists' order."""
+        """Give slots to rows that are already in the lists' order."""
         slots = cls(rows, sizes)
         slots.rows = np.full(slots.bounds[-1] * WORD, -1, np.int32)
         slots.rows[concat_ranges(slots.bounds[:-1] * WORD, sizes)] = rows
@@ -44,11 +53,15 @@ class Slots:
         return Subset(bits, counts, int(counts.sum()))
 
     def words(self, lists: np.ndarray) -> np.ndarray:
+        """The words of some lists. With `lengths` [1, 2], lists [1, 0] give [1, 2, 0]."""
         return concat_ranges(self.bounds[lists], self.lengths[lists])
 
-    def rows_at(self, words: np.ndarray, places: np.ndarray) -> np.ndarray:
-        """The rows at some places among these words' slots."""
-        return self.rows[words[places >> 6] << 6 | places & 63]
+    def rows_at(self, words: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """The rows at some positions among these words' slots, counted end to end.
+
+        With words [5, 2], position 65 is the second slot of word 2, which is slot 129.
+        """
+        return self.rows[words[positions >> WORD_SHIFT] << WORD_SHIFT | positions & (WORD - 1)]
 
     def members(self, subset: Subset, words: np.ndarray) -> np.ndarray:
         """The subset's rows within some words, in their order."""

@@ -9,7 +9,7 @@ import numpy as np
 from twotower.config.rank import Rank
 from twotower.errors import DamagedError, InputError
 from twotower.index.exact import NO_ROWS, Hits
-from twotower.index.lists import Lists
+from twotower.index.lists import InvertedIndex
 from twotower.index.record import read_record
 from twotower.index.search import Query, search
 from twotower.index.slots import Subset
@@ -54,7 +54,7 @@ class Version:
         try:
             self.record = read_record(folder)
             self.encoder = UserEncoder(folder / "towers")
-            self.lists = Lists(folder)
+            self.lists = InvertedIndex(folder)
             self.items = Ids(folder / ITEM_IDS)
             self.users = Users(folder)
             catalog = plan.settings.catalog
@@ -123,7 +123,7 @@ class Version:
         return queries
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
-        return search(self.lists, self.record.effort, queries)
+        return search(self.lists, self.record.budget, queries)
 
     def _ranks(self, request: Request) -> bool:
         return bool(self.ranker and request.rank and request.similar_to is None)

@@ -10,11 +10,11 @@ import pyarrow as pa
 from twotower.arrays import memory_map
 from twotower.config import Settings
 from twotower.errors import TwoTowerError
-from twotower.index.choose import Shape, choose
-from twotower.index.lists import UNLISTED, VECTORS, Lists
+from twotower.index.choose import IndexShape, choose
+from twotower.index.lists import UNLISTED, VECTORS, InvertedIndex
 from twotower.index.merge import INDEX, merge
-from twotower.index.quantizer import Quantizer, train
-from twotower.index.record import RECORD, Record
+from twotower.index.quantizer import Quantizer, train_quantizer
+from twotower.index.record import RECORD, IndexRecord
 from twotower.index.tune import tune
 from twotower.model.towers import UserEncoder
 from twotower.run import VERSION, Run
@@ -49,16 +49,16 @@ def index(run: Run, out: Folder) -> Facts:
 
         shape = choose(len(vectors) - len(unlisted), embedded["dim"], settings)
         users = _some_users(run, folder, vectors, 0 if shape.exact else USERS)
-        quantizer = train(shape, vectors, users[: USERS // 2])
+        quantizer = train_quantizer(shape, vectors, users[: USERS // 2])
         assigned = _build(run, shape, quantizer, parts, out / "codes", folder)
-        lists = Lists(folder)
+        lists = InvertedIndex(folder)
         tables.result()  # before tuning, which times its searches
-        effort, measured = tune(lists, assigned, users, settings, shape.bits)
+        tuning = tune(lists, assigned, users, settings, shape.bits)
 
         filters = [name for name in read_schema(catalog).names if name.startswith("filter:")]
         write_filter = partial(_write_filter, folder, catalog, lists.slots.rows)
         list(pool.map(write_filter, range(len(filters)), filters))
-        record = Record(
+        record = IndexRecord(
             towers=embedded["towers"],
             index=checksum(folder / INDEX),
             kind=shape.kind,
@@ -66,12 +66,13 @@ def index(run: Run, out: Folder) -> Facts:
             bytes=(folder / INDEX).stat().st_size + lists.slots.rows.nbytes,
             k=settings.k,
             target=settings.recall,
-            effort=effort,
+            budget=tuning.budget,
             filters=[name.removeprefix("filter:") for name in filters],
-            **measured,
+            recall=tuning.recall,
+            curve=tuning.curve,
         )
         (folder / RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
-    return record.model_dump(exclude={"towers", "index", "effort", "filters"})
+    return record.model_dump(exclude={"towers", "index", "budget", "filters"})
 
 
 def _write_tables(
@@ -117,7 +118,7 @@ def _some_users(run: Run, folder: Path, vectors: np.ndarray, count: int) -> np.n
 
 
 def _build(
-    run: Run, shape: Shape, quantizer: Quantizer, parts: Folder, codes: Folder, folder: Path
+    run: Run, shape: IndexShape, quantizer: Quantizer, parts: Folder, codes: Folder, folder: Path
 ) -> np.ndarray:
     """Write the index, and return each row's list."""
     names, work = parts.files(), partial(_encode, quantizer, parts, codes.make())
