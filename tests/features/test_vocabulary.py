@@ -7,6 +7,7 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
+from twotower.columns import InputColumn, Role
 from twotower.errors import InputError
 from twotower.features.tokens import categories, words
 from twotower.features.vectors import unit_vectors
@@ -30,7 +31,7 @@ def test_a_token_is_an_unsalted_hash_of_its_word():
 
 def test_spellings_of_one_word_agree():
     assert tokens("CAFE\u0301\u00a0２") == tokens("café, 2") != tokens("cafe 2")
-    labels = categories("categorical:b", pa.array(["CAFE\u0301", "café"]))
+    labels = categories(InputColumn(Role.CATEGORICAL, "b"), pa.array(["CAFE\u0301", "café"]))
     assert labels.keys[0] == labels.keys[1]
 
 
@@ -65,7 +66,7 @@ def test_any_row_has_a_finite_bag_of_its_own(rows):
 @pytest.mark.parametrize("bad", [[1.0], [1.0, math.nan], [1.0, None]])
 def test_a_bad_vector_is_named(bad):
     batch = pa.record_batch({"item_id": ["a", "b", "c"], "vector:v": [[3.0, 4.0], None, bad]})
-    found = unit_vectors(batch.slice(0, 2), {"vector:v": 2})
+    found = unit_vectors(batch.slice(0, 2), {InputColumn(Role.VECTOR, "v"): 2})
     np.testing.assert_allclose(found, [[0.6, 0.8], [0, 0]])
     with pytest.raises(InputError, match='column v: the vector of item "c"'):
-        unit_vectors(batch, {"vector:v": 2})
+        unit_vectors(batch, {InputColumn(Role.VECTOR, "v"): 2})

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tests.model.tables import catalog_table, make_job, sequences_table
-from twotower.model import training
-from twotower.model.job import Job
+from tests.model.tables import catalog_table, make_inputs, sequences_table
 from twotower.model.towers import ItemEncoder, UserEncoder
+from twotower.training import loop
+from twotower.training.inputs import TrainingInputs
+from twotower.version.stats import TrainStats
 
 MINUTE = 60 * 10**6
 DAY = 1440 * MINUTE
@@ -46,9 +47,9 @@ def taste_log(users=400, items=100, each=5, seed=0):
 
 @dataclass
 class Trained:
-    job: Job
+    inputs: TrainingInputs
     folder: Path
-    facts: dict
+    stats: TrainStats
     catalog: pa.RecordBatch
 
     def __post_init__(self):
@@ -62,7 +63,7 @@ class Trained:
             self.vectors[np.searchsorted(self.ids, history)],
             np.array([0, len(history)]),
             None if times is None else np.array(times, np.int64),
-            np.array([self.job.as_of if at is None else at]),
+            np.array([self.inputs.as_of if at is None else at]),
             context and pa.RecordBatch.from_pylist([context]),
         )[0]
 
@@ -75,9 +76,9 @@ class Trained:
 def trained(folder, events, items, users=None, holdouts=("stop", "gate"), **settings):
     catalog = catalog_table(items)
     sequences = sequences_table(events, catalog, users, holdouts)
-    return run(make_job(folder, catalog, sequences, **{"epochs": 3} | settings), folder, catalog)
+    return run(make_inputs(folder, catalog, sequences, **{"epochs": 3} | settings), folder, catalog)
 
 
-def run(job, folder, catalog):
+def run(inputs, folder, catalog):
     (folder / "towers").mkdir(parents=True)
-    return Trained(job, folder / "towers", training.train(job, folder / "towers"), catalog)
+    return Trained(inputs, folder / "towers", loop.train(inputs, folder / "towers"), catalog)

@@ -7,9 +7,10 @@ import pyarrow.parquet as pq
 import xxhash
 
 from twotower.config.model import Train
-from twotower.model.examples import REPLAY, Shape
-from twotower.model.frequency import log_chance, tally
-from twotower.model.job import Job
+from twotower.training.frequency import count_items, log_inclusion_probability
+from twotower.training.inputs import TrainingInputs
+from twotower.training.sampling import REPLAY_SHARE, BatchShape
+from twotower.version.sequences import Sequences
 
 
 def keys(ids):
@@ -47,27 +48,29 @@ def sequences_table(events, catalog, users=None, holdouts=("stop", "gate")):
     return pa.record_batch({name: pa.array(column) for name, column in columns.items()})
 
 
-def make_job(folder, catalog, sequences, parent=None, dim=32, exclude_seen=True, **settings):
+def make_inputs(folder, catalog, sequences, parent=None, dim=32, exclude_seen=True, **settings):
     times = sequences["times"].flatten().to_numpy()
-    shape = Shape.choose(len(times), len(sequences), len(catalog))
-    replay = REPLAY if parent else 1.0
-    found = tally(sequences, shape, replay, 0)
-    reach = np.zeros(len(catalog))
-    reach[found["row"].to_numpy()] = found["reach"].to_numpy()
-    log_p = log_chance(reach, found["count"].to_numpy().sum(), len(catalog), shape)
+    shape = BatchShape.choose(len(times), len(sequences), len(catalog))
+    replay = REPLAY_SHARE if parent else 1.0
+    found = count_items(Sequences(sequences), shape, replay, 0)
+    slice_counts = np.zeros(len(catalog))
+    slice_counts[found["row"].to_numpy()] = found["slice_counts"].to_numpy()
+    log_p = log_inclusion_probability(
+        slice_counts, found["count"].to_numpy().sum(), len(catalog), shape
+    )
     counts = pa.record_batch({"key": catalog["key"], "log_p": log_p})
     tables = {"catalog": catalog, "sequences": sequences, "counts": counts}
     for name, table in tables.items():
         (folder / name).mkdir(parents=True)
         pq.write_table(pa.table(table), folder / name / "part-0.parquet")
-    return Job(
+    return TrainingInputs(
         **{name: folder / name for name in tables},
         parent=parent,
         settings=Train(**settings),
         dim=dim,
         shape=shape,
         replay=replay,
-        replay_seed=0,
+        sampling_seed=0,
         exclude_seen=exclude_seen,
         as_of=int(times.max()) + 10**6,
     )

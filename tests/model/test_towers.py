@@ -49,7 +49,7 @@ def test_a_basket_has_no_order(model, history):
 def test_users_in_one_call_do_not_affect_each_other(model, histories):
     days, items = np.array([e for history in histories for e in history], int).reshape(-1, 2).T
     offsets = np.cumsum([0, *map(len, histories)])
-    at = np.full(len(histories), model.job.as_of)
+    at = np.full(len(histories), model.inputs.as_of)
     together = model.users.encode(model.vectors[items], offsets, days * DAY, at, None)
     for vector, start, end in zip(together, offsets, offsets[1:], strict=False):
         np.testing.assert_allclose(

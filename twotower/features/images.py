@@ -10,15 +10,15 @@ from urllib.request import urlopen
 from twotower.store.folder import Folder
 
 MAX_BYTES = 32 << 20
-TIMEOUT = 20
-AT_ONCE = 16
+TIMEOUT_SECONDS = 20
+CONCURRENT_FETCHES = 16
 
 
 def fetch_all(locations: Iterable[str], base: str) -> Iterator[list[bytes | None]]:
     """A few files at a time, in order. A relative path starts at `base`."""
     remaining = iter(locations)
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        while some := list(islice(remaining, AT_ONCE)):
+    with ThreadPoolExecutor(CONCURRENT_FETCHES) as pool:
+        while some := list(islice(remaining, CONCURRENT_FETCHES)):
             yield list(pool.map(lambda location: _fetch(location, base), some))
 
 
@@ -32,7 +32,7 @@ def _fetch(location: str, base: str) -> bytes | None:
     file = Folder(location if "://" in location or location[:1] == "/" else f"{base}/{location}")
     try:
         if location.lower().startswith(("http://", "https://")):
-            stream = urlopen(location.replace(" ", "%20"), timeout=TIMEOUT)
+            stream = urlopen(location.replace(" ", "%20"), timeout=TIMEOUT_SECONDS)
         else:
             stream = file.filesystem.open_input_file(file.path)
         with stream:

@@ -28,7 +28,7 @@ def _source(model: str, revision: str) -> dict[str, Any]:
     return {}
 
 
-def _quietly() -> None:
+def _silence_transformers() -> None:
     from transformers.utils import logging
 
     logging.disable_progress_bar()
@@ -39,7 +39,7 @@ class TextEncoder:
     def __init__(self, model: str, revision: str) -> None:
         with needs_extra("text"):
             from sentence_transformers import SentenceTransformer
-        _quietly()
+        _silence_transformers()
         device = pick_device()
         self.model = SentenceTransformer(model, device=str(device), **_source(model, revision))
         self.model.to(fast_precision(device))
@@ -69,7 +69,7 @@ class ImageEncoder:
         with needs_extra("image"):
             import PIL  # noqa: F401
             from transformers import AutoImageProcessor, AutoModel
-        _quietly()
+        _silence_transformers()
         self.device = pick_device()
         self.precision = fast_precision(self.device)
         source = _source(model, revision)

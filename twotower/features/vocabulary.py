@@ -11,61 +11,77 @@ from safetensors.numpy import save_file
 from scipy.sparse import csr_array
 
 from twotower.arrays import find
-from twotower.features.tokens import Tokens, categories, numbers, words
+from twotower.columns import Role, input_columns
+from twotower.features.tokens import (
+    DEFAULT_TEXT_RULES,
+    TextRules,
+    Tokens,
+    categories,
+    numbers,
+    words,
+)
 
 MAX_TOKENS = 200_000
-KNOTS = 12
+KNOTS = 12  # quantiles of a numeric column
 
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The tokens that a tower has embeddings for, with their inverse document frequencies."""
+
     keys: np.ndarray
     """The known tokens, sorted. Others are ignored."""
     idf: np.ndarray
     knots: dict[str, list[float]]
-    """The quantiles of each numeric column."""
+    """The quantiles of each numeric column, by its stored name."""
+    text_rules: TextRules
 
     @classmethod
-    def fit(cls, sample: pa.RecordBatch, parent: "Vocabulary | None" = None) -> "Vocabulary":
+    def fit(
+        cls,
+        sample: pa.RecordBatch,
+        parent: "Vocabulary | None" = None,
+        text_rules: TextRules = DEFAULT_TEXT_RULES,
+    ) -> "Vocabulary":
         """Keep the commonest tokens. One that a single row has would only be a noisy second id.
 
-        A warm start keeps its parent's knots, and so their meaning.
+        A warm start keeps its parent's knots, because the inherited embeddings stand for those.
         """
-        numeric = [name for name in sample.schema.names if name.startswith("numeric:")]
+        numeric = [column.stored for column in input_columns(sample.schema.names, Role.NUMERIC)]
         inherited = parent.knots if parent else {}
         knots = {name: inherited.get(name) or _quantiles(sample[name]) for name in numeric}
-        found = _tokens(sample, knots)
+        found = _tokens(sample, knots, text_rules)
         keys, columns = np.unique(found.keys, return_inverse=True)
-        bags = csr_array((found.amounts, (found.owners, columns)), (len(sample), len(keys)))
-        holders = np.bincount(bags.indices, minlength=len(keys))
-        kept = np.sort(np.argsort(-holders, kind="stable")[:MAX_TOKENS])
-        kept = kept[holders[kept] > 1]
-        idf = 1 + np.log((1 + len(sample)) / (1 + holders[kept]))
-        return cls(keys[kept], idf.astype(np.float32), knots)
+        bags = csr_array((found.weights, (found.rows, columns)), (len(sample), len(keys)))
+        row_counts = np.bincount(bags.indices, minlength=len(keys))
+        kept = np.sort(np.argsort(-row_counts, kind="stable")[:MAX_TOKENS])
+        kept = kept[row_counts[kept] > 1]
+        idf = 1 + np.log((1 + len(sample)) / (1 + row_counts[kept]))
+        return cls(keys[kept], idf.astype(np.float32), knots, text_rules)
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def bags(self, batch: pa.RecordBatch) -> csr_array:
         """TF-IDF [rows, tokens], each row of unit length or empty. Any column may be absent."""
-        found = _tokens(batch, self.knots)
+        found = _tokens(batch, self.knots, self.text_rules)
         columns = find(self.keys, found.keys)
-        known = (columns >= 0) & (found.amounts > 0)
-        places = (found.owners[known].astype(np.int32), columns[known].astype(np.int32))
-        bags = csr_array((found.amounts[known], places), (len(batch), len(self)))
+        known = (columns >= 0) & (found.weights > 0)
+        cells = (found.rows[known].astype(np.int32), columns[known].astype(np.int32))
+        bags = csr_array((found.weights[known], cells), (len(batch), len(self)))
         weights = np.minimum(bags.data, 1) * self.idf[bags.indices]
-        owners = np.repeat(np.arange(len(batch)), np.diff(bags.indptr))
-        bags.data = (weights / np.sqrt(np.bincount(owners, weights**2))[owners]).astype(np.float32)
+        rows = np.repeat(np.arange(len(batch)), np.diff(bags.indptr))
+        bags.data = (weights / np.sqrt(np.bincount(rows, weights**2))[rows]).astype(np.float32)
         return bags
 
     def save(self, file: Path) -> None:
         save_file({"keys": self.keys, "idf": self.idf}, file, {"knots": json.dumps(self.knots)})
 
     @classmethod
-    def load(cls, file: Path) -> "Vocabulary":
+    def load(cls, file: Path, text_rules: TextRules) -> "Vocabulary":
         with safe_open(file, "numpy") as stored:
             knots = json.loads(stored.metadata()["knots"])
-            return cls(stored.get_tensor("keys"), stored.get_tensor("idf"), knots)
+            return cls(stored.get_tensor("keys"), stored.get_tensor("idf"), knots, text_rules)
 
 
 def _quantiles(column: pa.Array) -> list[float]:
@@ -76,16 +92,16 @@ def _quantiles(column: pa.Array) -> list[float]:
     return np.unique(np.quantile(values, np.linspace(0, 1, KNOTS), method="nearest")).tolist()
 
 
-def _tokens(batch: pa.RecordBatch, knots: dict[str, list[float]]) -> Tokens:
+def _tokens(batch: pa.RecordBatch, knots: dict[str, list[float]], text_rules: TextRules) -> Tokens:
     parts = [Tokens(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))]
-    for name, column in zip(batch.schema.names, batch.columns, strict=True):
-        role = name.partition(":")[0]
-        if column.null_count == len(column):
+    for column in input_columns(batch.schema.names):
+        values = batch[column.stored]
+        if values.null_count == len(values):
             continue
-        if role == "text":
-            parts.append(words(column))
-        elif role in ("categorical", "context"):
-            parts.append(categories(name, column))
-        elif role == "numeric":
-            parts.append(numbers(name, column, np.array(knots.get(name, []))))
+        if column.role is Role.TEXT:
+            parts.append(words(values, text_rules))
+        elif column.role in (Role.CATEGORICAL, Role.CONTEXT):
+            parts.append(categories(column, values))
+        elif column.role is Role.NUMERIC:
+            parts.append(numbers(column, values, np.array(knots.get(column.stored, []))))
     return Tokens(*map(np.concatenate, zip(*parts, strict=True)))

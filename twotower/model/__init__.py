@@ -1,1 +1,1 @@
-"""The towers, their loss and their training. No Spark: it runs on a bare GPU host."""
+"""The two towers and their files. `twotower.training` fits their weights. No Spark."""

@@ -9,38 +9,43 @@ from scipy.sparse import csr_array, hstack
 from torch import Tensor, nn
 
 from twotower.arrays import find
+from twotower.columns import InputColumn
 from twotower.features.vectors import unit_vectors
 from twotower.features.vocabulary import Vocabulary
-from twotower.model.table import Table
+from twotower.model.embedding_table import EmbeddingTable
 
-ID_SCALE = 0.3
+ID_SCALE = 0.3  # an id's embedding starts this much smaller than a token's
 
 
 @dataclass(frozen=True)
 class ItemFeatures:
+    """Turns catalogue rows into the item tower's inputs: bags of table rows, and vectors."""
+
     vocabulary: Vocabulary
     ids: np.ndarray
     """The sorted keys of the items that have a row of their own, after the tokens' rows."""
-    widths: dict[str, int]
+    widths: dict[InputColumn, int]
     """The length of each column of vectors."""
 
     def __call__(self, batch: pa.RecordBatch) -> tuple[csr_array, np.ndarray]:
-        places = find(self.ids, batch["key"].to_numpy()).astype(np.int32)
-        known = places >= 0
+        positions = find(self.ids, batch["key"].to_numpy()).astype(np.int32)
+        known = positions >= 0
         offsets = np.concatenate([[0], np.cumsum(known)]).astype(np.int32)
         ones = np.ones(offsets[-1], np.float32)
-        ids = csr_array((ones, places[known], offsets), (len(batch), len(self.ids)))
+        ids = csr_array((ones, positions[known], offsets), (len(batch), len(self.ids)))
         return hstack([self.vocabulary.bags(batch), ids], "csr"), unit_vectors(batch, self.widths)
 
 
 class ItemTower(nn.Module):
+    """Embeds an item as the sum of its features' embeddings, as LightFM does (Kula, 2015)."""
+
     centre: Tensor
 
     def __init__(self, features: ItemFeatures, dim: int) -> None:
         super().__init__()
         width = sum(features.widths.values())
         self.tokens = len(features.vocabulary)
-        self.table = Table(self.tokens + len(features.ids), dim)
+        self.table = EmbeddingTable(self.tokens + len(features.ids), dim)
         self.projection = nn.Parameter(torch.empty(width, dim))
         self.bias = nn.Parameter(torch.empty(dim))
         self.register_buffer("centre", torch.zeros(width))

@@ -1,7 +1,11 @@
-"""The towers of a version: their files, and the two encoders that read them."""
+"""The towers of a version: their files, and the two encoders that read them.
 
-import json
+Probes are a few inputs that are saved with their vectors. An encoder computes them again when it
+loads, and so notices if a change in a library has changed the results.
+"""
+
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,45 +16,76 @@ from safetensors import torch as torch_files
 from torch import nn
 
 from twotower.arrays import find
+from twotower.columns import input_columns
 from twotower.errors import DamagedError
 from twotower.features.vocabulary import Vocabulary
+from twotower.model.architecture import (
+    Architecture,
+    Hyperparameters,
+    default_hyperparameters,
+    read_architecture,
+    write_architecture,
+)
 from twotower.model.item_tower import ItemFeatures, ItemTower
 from twotower.model.user_tower import UserTower
 
-HISTORIES = 64  # encoded at once
+HISTORIES_PER_BATCH = 64
+PROBE_TOLERANCE = 1e-3  # relative and absolute
+
+
+class ItemPopularity(NamedTuple):
+    """The last dimension of the item vectors. It is 0 for an item that is not here."""
+
+    keys: np.ndarray
+    """Sorted."""
+    values: np.ndarray
 
 
 class Towers(nn.Module):
     """Both towers, as training holds them. `dim` counts the dimension that carries popularity."""
 
-    def __init__(self, features: ItemFeatures, context: Vocabulary, dim: int) -> None:
+    def __init__(
+        self,
+        features: ItemFeatures,
+        context: Vocabulary,
+        dim: int,
+        hyperparameters: Hyperparameters | None = None,
+    ) -> None:
         super().__init__()
         self.features, self.context, self.dim = features, context, dim
+        self.hyperparameters = hyperparameters or default_hyperparameters()
         self.item = ItemTower(features, dim - 1)
-        self.user = UserTower(len(context), dim - 1)
+        self.user = UserTower(len(context), dim - 1, self.hyperparameters)
 
     @classmethod
     def load(cls, folder: Path) -> "Towers":
-        context = Vocabulary.load(folder / "user-tokens.safetensors")
-        towers = cls(_item_features(folder), context, describe(folder)["dim"])
-        _fill(towers.item, folder / "item.safetensors")
-        _fill(towers.user, folder / "user.safetensors")
+        architecture = read_architecture(folder)
+        context = Vocabulary.load(folder / "user-tokens.safetensors", architecture.text)
+        towers = cls(_item_features(folder, architecture), context, architecture.dim, architecture)
+        _load_weights(towers.item, folder / "item.safetensors")
+        _load_weights(towers.user, folder / "user.safetensors")
         return towers
 
     def save(
         self,
         folder: Path,
         history: int,
-        popularity: dict[str, np.ndarray],
+        popularity: ItemPopularity,
         probes: tuple[pa.RecordBatch, pa.RecordBatch],
     ) -> None:
-        """`popularity` holds sorted keys and their values; `probes` some items and contexts."""
-        description = {"dim": self.dim, "max_history": history, "widths": self.features.widths}
-        (folder / "towers.json").write_text(json.dumps(description), encoding="utf-8")
+        """`history` is the most events to read. `probes` are some items and some contexts."""
+        sizes = {
+            "dim": self.dim,
+            "max_history": history,
+            "widths": {column.stored: width for column, width in self.features.widths.items()},
+        }
+        write_architecture(
+            folder, Architecture.model_validate(self.hyperparameters.model_dump() | sizes)
+        )
         self.features.vocabulary.save(folder / "item-tokens.safetensors")
         self.context.save(folder / "user-tokens.safetensors")
         numpy_files.save_file({"keys": self.features.ids}, folder / "ids.safetensors")
-        numpy_files.save_file(popularity, folder / "popularity.safetensors")
+        numpy_files.save_file(popularity._asdict(), folder / "popularity.safetensors")
         torch_files.save_file(self.item.state_dict(), folder / "item.safetensors")
         torch_files.save_file(self.user.state_dict(), folder / "user.safetensors")
         for name, batch in zip(("item", "user"), probes, strict=True):
@@ -62,39 +97,44 @@ class Towers(nn.Module):
 
 
 class ItemEncoder:
+    """Embeds catalogue rows with a version's item tower."""
+
     def __init__(self, folder: Path, verify: bool = True) -> None:
-        self.dim: int = describe(folder)["dim"]
-        self._features = _item_features(folder)
+        architecture = read_architecture(folder)
+        self.dim = architecture.dim
+        self._features = _item_features(folder, architecture)
         self._tower = ItemTower(self._features, self.dim - 1)
-        _fill(self._tower, folder / "item.safetensors")
-        self._popularity = numpy_files.load_file(folder / "popularity.safetensors")
+        _load_weights(self._tower, folder / "item.safetensors")
+        self._popularity = ItemPopularity(
+            **numpy_files.load_file(folder / "popularity.safetensors")
+        )
         if verify:
-            _compare(folder, "item", self.embed(_probes(folder, "item")))
+            _check_probes(folder, "item", self.embed(_read_probes(folder, "item")))
 
     @torch.inference_mode()
     def embed(self, batch: pa.RecordBatch) -> np.ndarray:
         """Catalogue rows to [rows, dim]. A row's vector never depends on its batch."""
         bags, vectors = self._features(batch)
-        places = find(self._popularity["keys"], batch["key"].to_numpy())
+        positions = find(self._popularity.keys, batch["key"].to_numpy())
         result = np.zeros((len(batch), self.dim), np.float32)
         result[:, :-1] = self._tower(bags, torch.from_numpy(vectors)).numpy()
-        result[places >= 0, -1] = self._popularity["values"][places[places >= 0]]
+        result[positions >= 0, -1] = self._popularity.values[positions[positions >= 0]]
         return result
 
 
 class UserEncoder:
-    """It loads nothing of the item tower, and any number of threads may share it."""
+    """Encodes requests. It loads nothing of the item tower, and threads may share it."""
 
     def __init__(self, folder: Path, verify: bool = True) -> None:
-        description = describe(folder)
-        self.dim: int = description["dim"]
-        self.max_history: int = description["max_history"]
-        self._context = Vocabulary.load(folder / "user-tokens.safetensors")
-        self._tower = UserTower(len(self._context), self.dim - 1)
-        _fill(self._tower, folder / "user.safetensors")
+        architecture = read_architecture(folder)
+        self.dim = architecture.dim
+        self.max_history = architecture.max_history
+        self._context = Vocabulary.load(folder / "user-tokens.safetensors", architecture.text)
+        self._tower = UserTower(len(self._context), self.dim - 1, architecture)
+        _load_weights(self._tower, folder / "user.safetensors")
         if verify:
             items = numpy_files.load_file(folder / "probes.safetensors")["item"]
-            _compare(folder, "user", self.probe(folder, items))
+            _check_probes(folder, "user", self.probe(folder, items))
 
     @torch.inference_mode()
     def encode(
@@ -116,11 +156,11 @@ class UserEncoder:
         lengths = np.minimum(np.diff(offsets), self.max_history)
         bags = self._context.bags(context) if context and len(self._context) else None
         by_length = np.argsort(lengths, kind="stable")
-        for first in range(0, len(at), HISTORIES):
-            chosen = by_length[first : first + HISTORIES]
+        for first in range(0, len(at), HISTORIES_PER_BATCH):
+            chosen = by_length[first : first + HISTORIES_PER_BATCH]
             ends = np.cumsum(lengths[chosen])
             events = np.repeat(offsets[chosen + 1] - ends, lengths[chosen]) + np.arange(ends[-1])
-            result[chosen] = self._tower.answer(
+            result[chosen] = self._tower.encode(
                 torch.from_numpy(vectors[events, :-1]).float(),
                 np.concatenate([[0], ends]),
                 None if times is None else times[events],
@@ -130,8 +170,11 @@ class UserEncoder:
         return result
 
     def probe(self, folder: Path, items: np.ndarray) -> np.ndarray:
-        """The vectors of some made-up histories of these items, with and without times."""
-        context = _probes(folder, "user")
+        """The vectors of some made-up histories of these items, with and without times.
+
+        Stored probes were computed from exactly these histories, so the numbers cannot change.
+        """
+        context = _read_probes(folder, "user")
         offsets = np.cumsum(np.arange(len(context) + 1) % 4)
         events = np.arange(offsets[-1])
         vectors, at = items[events % len(items)], np.full(len(context), 10**13)
@@ -139,17 +182,14 @@ class UserEncoder:
         return np.vstack([self.encode(vectors, offsets, times, at, context) for times in both])
 
 
-def describe(folder: Path) -> dict:
-    return json.loads((folder / "towers.json").read_text(encoding="utf-8"))
-
-
-def _item_features(folder: Path) -> ItemFeatures:
+def _item_features(folder: Path, architecture: Architecture) -> ItemFeatures:
     ids = numpy_files.load_file(folder / "ids.safetensors")["keys"]
-    vocabulary = Vocabulary.load(folder / "item-tokens.safetensors")
-    return ItemFeatures(vocabulary, ids, describe(folder)["widths"])
+    vocabulary = Vocabulary.load(folder / "item-tokens.safetensors", architecture.text)
+    widths = architecture.vector_widths
+    return ItemFeatures(vocabulary, ids, {c: widths[c.stored] for c in input_columns(widths)})
 
 
-def _fill(tower: nn.Module, file: Path) -> None:
+def _load_weights(tower: nn.Module, file: Path) -> None:
     try:
         tower.load_state_dict(torch_files.load_file(file), assign=True)
     except RuntimeError as error:
@@ -157,15 +197,17 @@ def _fill(tower: nn.Module, file: Path) -> None:
     tower.eval()
 
 
-def _probes(folder: Path, tower: str) -> pa.RecordBatch:
+def _read_probes(folder: Path, tower: str) -> pa.RecordBatch:
     with (folder / f"{tower}-probes.parquet").open("rb") as stream:
         return next(pq.ParquetFile(stream).iter_batches())
 
 
-def _compare(folder: Path, tower: str, found: np.ndarray) -> None:
+def _check_probes(folder: Path, tower: str, found: np.ndarray) -> None:
     expected = numpy_files.load_file(folder / "probes.safetensors")[tower]
-    # NaN weights replay faithfully; it is for the gate to refuse them by name.
-    if found.shape != expected.shape or not np.allclose(found, expected, 1e-3, 1e-3, True):
+    # Towers that diverged give NaN both times. They pass here, so that the gate can say so.
+    if found.shape != expected.shape or not np.allclose(
+        found, expected, PROBE_TOLERANCE, PROBE_TOLERANCE, equal_nan=True
+    ):
         raise DamagedError(
             f"{folder}: the {tower} tower no longer gives the vectors that it gave when it was "
             "trained.\nRestore the library versions that built it, or run `twotower run --fresh`."

@@ -12,49 +12,62 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn import functional
 
-from twotower.model.layout import NO_HISTORY, STEPS, UNTIMED, Layout, lay_out
-from twotower.model.table import Table
+from twotower.model.architecture import Hyperparameters
+from twotower.model.buckets import AttentionBuckets, Bucketizer
+from twotower.model.embedding_table import EmbeddingTable
 
-WIDTH = 64
-HEADS = 2
 DROPOUT = 0.2
-SHARPNESS = 10.0  # 1 / τ at the start; the tower learns it for each query
-POPULARITY = 15.0  # the most weight that a query can give it; it starts at a third
-MASKED = -1e4
 
 
-class Block(nn.Module):
-    """A pre-norm transformer layer that also returns its attention."""
+class TransformerLayer(nn.Module):
+    """A pre-norm transformer layer (Xiong et al., 2020) that also returns its attention."""
 
-    def __init__(self) -> None:
+    def __init__(self, hyperparameters: Hyperparameters) -> None:
         super().__init__()
-        self.query = nn.Linear(WIDTH, WIDTH)
-        self.key_value = nn.Linear(WIDTH, 2 * WIDTH)
-        self.merge = nn.Linear(WIDTH, WIDTH)
-        self.widen = nn.Linear(WIDTH, 2 * WIDTH)
-        self.narrow = nn.Linear(2 * WIDTH, WIDTH)
+        width, hidden = hyperparameters.attention_width, hyperparameters.feed_forward_width
+        self.heads = hyperparameters.attention_heads
+        self.query = nn.Linear(width, width)
+        self.key_value = nn.Linear(width, 2 * width)
+        self.merge = nn.Linear(width, width)  # the attention's output projection
+        self.widen = nn.Linear(width, hidden)  # with `narrow`, the feed-forward network
+        self.narrow = nn.Linear(hidden, width)
 
-    def forward(self, x: Tensor, events: Tensor, bias: Tensor, known: Tensor | float) -> tuple:
-        queries = self.query(_norm(x)).unflatten(2, (HEADS, -1)).transpose(1, 2)
-        keys, values = self.key_value(events).unflatten(2, (2, HEADS, -1)).permute(2, 0, 3, 1, 4)
+    def forward(
+        self, x: Tensor, events: Tensor, bias: Tensor, has_history: Tensor | float
+    ) -> tuple[Tensor, Tensor]:
+        queries = self.query(_norm(x)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        keys, values = (
+            self.key_value(events).unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        )
         attention = (queries * keys.shape[-1] ** -0.5 @ keys.mT + bias).softmax(-1)
-        x = x + self.merge((attention @ values).transpose(1, 2).flatten(2)) * known
-        hidden = _drop(self.widen(_norm(x)).relu(), self.training)
+        x = x + self.merge((attention @ values).transpose(1, 2).flatten(2)) * has_history
+        hidden = _dropout(self.widen(_norm(x)).relu(), self.training)
         return x + self.narrow(hidden), attention
 
 
 class UserTower(nn.Module):
-    def __init__(self, tokens: int, dim: int) -> None:
+    """Turns a history into a query vector, by self-attention as in SASRec (Kang and McAuley, 2018).
+
+    The names of the layers are the keys of user.safetensors, so they cannot change.
+    """
+
+    def __init__(self, tokens: int, dim: int, hyperparameters: Hyperparameters) -> None:
         super().__init__()
-        self.table = Table(tokens, WIDTH)
-        self.read = nn.Linear(dim, WIDTH, bias=False)
-        self.events, self.queries = Block(), Block()
-        # Each bucket is stored as its difference from the one before, so rare ones stay sane.
-        self.by_age = nn.Parameter(torch.zeros(2 * HEADS + 1, UNTIMED + 1))
-        self.by_step = nn.Parameter(torch.zeros(2 * HEADS + 1, len(STEPS) + 1))
-        self.by_gap = nn.Parameter(torch.zeros(NO_HISTORY + 1, WIDTH))
-        self.write = nn.Linear(WIDTH, dim)
-        self.gates = nn.Linear(WIDTH, HEADS + 2)
+        self.hyperparameters, self.bucketizer = hyperparameters, Bucketizer(hyperparameters)
+        width, self.heads = hyperparameters.attention_width, hyperparameters.attention_heads
+        self.table = EmbeddingTable(tokens, width)  # the request's context
+        self.read = nn.Linear(dim, width, bias=False)  # the input projection
+        self.events = TransformerLayer(hyperparameters)
+        self.queries = TransformerLayer(hyperparameters)
+        # Attention biases: a row for each head of both layers, and one for pooling the events.
+        # A bucket is stored as its difference from the one before, so that one which training
+        # rarely sees stays near its neighbour.
+        rows = 2 * self.heads + 1
+        self.by_age = nn.Parameter(torch.zeros(rows, self.bucketizer.untimed + 1))
+        self.by_step = nn.Parameter(torch.zeros(rows, self.bucketizer.step_buckets))
+        self.by_gap = nn.Parameter(torch.zeros(self.bucketizer.no_history + 1, width))  # idle time
+        self.write = nn.Linear(width, dim)  # the output projection
+        self.gates = nn.Linear(width, self.heads + 2)  # each head's share, sharpness, popularity
 
     @torch.no_grad()
     def initialise(self) -> None:
@@ -64,34 +77,40 @@ class UserTower(nn.Module):
         for parameter in (self.write.bias, self.gates.weight, self.gates.bias):
             parameter.zero_()
         # Some heads start out reading the last events, the others the whole history.
-        self.by_step.add_(torch.tensor([-1.0, -0.2] * HEADS + [-1.5])[:, None])
+        self.by_step.add_(torch.tensor([-1.0, -0.2] * self.heads + [-1.5])[:, None])
 
-    def forward(self, vectors: Tensor, layout: Layout, context: csr_array | None) -> Tensor:
+    def forward(
+        self, vectors: Tensor, buckets: AttentionBuckets, context: csr_array | None
+    ) -> Tensor:
         """vectors [slices, events, dim] to [slices, queries, dim + 1], ending in popularity."""
-        known = (layout.gaps != NO_HISTORY)[..., None].float()
-        buckets = _accumulate(self.by_age.T).T[:, :, None] + self.by_step.cumsum(1)[:, None]
-        biases = functional.pad(buckets.flatten(1), (0, 1), value=MASKED)
-        among = _look_up(biases[:HEADS], layout.among)
-        towards = _look_up(biases[HEADS:], layout.towards)
+        has_history = (buckets.idle != self.bucketizer.no_history)[..., None].float()
+        untimed = self.bucketizer.untimed
+        by_pair = (
+            _accumulate(self.by_age.T, untimed).T[:, :, None] + self.by_step.cumsum(1)[:, None]
+        )
+        biases = functional.pad(by_pair.flatten(1), (0, 1), value=self.hyperparameters.masked_logit)
+        event_to_event = _look_up(biases[: self.heads], buckets.event_to_event)
+        query_to_event = _look_up(biases[self.heads :], buckets.query_to_event)
 
-        x = _drop(self.read(vectors), self.training)
-        events = _norm(self.events(x, _norm(x), among, 1.0)[0])
-        x = towards[:, HEADS].softmax(-1) @ events * known
-        x = x + functional.embedding(layout.gaps, _accumulate(self.by_gap))
+        x = _dropout(self.read(vectors), self.training)
+        events = _norm(self.events(x, _norm(x), event_to_event, 1.0)[0])
+        x = query_to_event[:, self.heads].softmax(-1) @ events * has_history
+        x = x + functional.embedding(buckets.idle, _accumulate(self.by_gap, untimed))
         if context is not None:
             x = x + self.table(context).view_as(x)
-        x, attention = self.queries(x, events, towards[:, :HEADS], known)
+        x, attention = self.queries(x, events, query_to_event[:, : self.heads], has_history)
 
         x = _norm(x)
-        shares, sharpness, popularity = self.gates(x).split([HEADS, 1, 1], -1)
-        weights = (attention * ((1 + shares) * known / HEADS).mT[..., None]).sum(1)
-        taste = functional.normalize(
-            self.write(_drop(x, self.training)) + weights @ vectors, dim=-1
+        shares, sharpness, popularity = self.gates(x).split([self.heads, 1, 1], -1)
+        weights = (attention * ((1 + shares) * has_history / self.heads).mT[..., None]).sum(1)
+        embedding = functional.normalize(
+            self.write(_dropout(x, self.training)) + weights @ vectors, dim=-1
         )
-        taste = taste * (SHARPNESS * 2 * sharpness.sigmoid())
-        return torch.cat([taste, POPULARITY * (popularity - 0.7).sigmoid()], -1)
+        embedding = embedding * (self.hyperparameters.sharpness_scale * 2 * sharpness.sigmoid())
+        popularity = (popularity - self.hyperparameters.popularity_offset).sigmoid()
+        return torch.cat([embedding, self.hyperparameters.popularity_scale * popularity], -1)
 
-    def answer(
+    def encode(
         self,
         vectors: Tensor,
         offsets: np.ndarray,
@@ -101,15 +120,15 @@ class UserTower(nn.Module):
     ) -> Tensor:
         """Histories that stand end to end, each followed by one query, to [histories, dim + 1]."""
         lengths = np.diff(offsets)
-        real = np.arange(-max(lengths.max(), 1), 0) >= -lengths[:, None]
-        padded_times = np.zeros(real.shape, np.int64)
-        padded_times[real] = 0 if times is None else times
+        present = np.arange(-max(lengths.max(), 1), 0) >= -lengths[:, None]
+        padded_times = np.zeros(present.shape, np.int64)
+        padded_times[present] = 0 if times is None else times
         timed = np.full(len(at), times is not None)
-        last = np.where(real[:, -1:], real.shape[1] - 1, -1)
-        layout = lay_out(real, padded_times, timed, at[:, None], last)
-        padded = vectors.new_zeros(*real.shape, vectors.shape[1])
-        padded[torch.from_numpy(real)] = vectors
-        return self(padded, Layout(*(part.to(vectors.device) for part in layout)), context)[:, 0]
+        last = np.where(present[:, -1:], present.shape[1] - 1, -1)
+        buckets = self.bucketizer(present, padded_times, timed, at[:, None], last)
+        padded = vectors.new_zeros(*present.shape, vectors.shape[1])
+        padded[torch.from_numpy(present)] = vectors
+        return self(padded, buckets.to(vectors.device), context)[:, 0]
 
 
 def _look_up(biases: Tensor, buckets: Tensor) -> Tensor:
@@ -117,16 +136,17 @@ def _look_up(biases: Tensor, buckets: Tensor) -> Tensor:
     return biases.index_select(1, buckets.flatten()).unflatten(1, buckets.shape).transpose(0, 1)
 
 
-def _accumulate(table: Tensor) -> Tensor:
-    return torch.cat([table[:UNTIMED].cumsum(0), table[UNTIMED:]])
+def _accumulate(table: Tensor, untimed: int) -> Tensor:
+    """Differences to values. The buckets from `untimed` on are not ages, and stand alone."""
+    return torch.cat([table[:untimed].cumsum(0), table[untimed:]])
 
 
 def _norm(x: Tensor) -> Tensor:
-    return functional.layer_norm(x, (WIDTH,))
+    return functional.layer_norm(x, x.shape[-1:])
 
 
-def _drop(x: Tensor, training: bool) -> Tensor:
-    """Dropout from eight random bytes a draw. torch's own takes a tenth of a step on a CPU."""
+def _dropout(x: Tensor, training: bool) -> Tensor:
+    """torch's dropout takes a tenth of a CPU step. This gets eight decisions from each draw."""
     if not training:
         return x
     draws = torch.empty(x.numel() // 8, dtype=torch.int64, device=x.device).random_(-(2**63), None)

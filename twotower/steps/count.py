@@ -5,34 +5,37 @@ from collections.abc import Iterator
 import pyarrow as pa
 from pyspark.sql import functions as F
 
-from twotower.model.examples import REPLAY, Shape
-from twotower.model.frequency import log_chance, tally
 from twotower.run import VERSION, Run
 from twotower.spark import read
 from twotower.store.folder import Folder
-from twotower.store.records import Facts
+from twotower.training.frequency import count_items, log_inclusion_probability
+from twotower.training.sampling import REPLAY_SHARE, BatchShape
+from twotower.version import files
+from twotower.version.counts import write_counts
+from twotower.version.sequences import Sequences
+from twotower.version.stats import CountStats, PrepareStats
 
 
-def sampling(run: Run) -> tuple[Shape, float, int]:
+def sampling(run: Run) -> tuple[BatchShape, float, int]:
     """How tonight's training draws: its batches, the replayed share of users, and their seed."""
-    facts = run.facts("prepare")
-    shape = Shape.choose(facts["events"], facts["users"], facts["rows"])
-    return shape, REPLAY if run.plan.parent else 1.0, int(run.plan.as_of.timestamp())
+    prepared = run.stats("prepare", PrepareStats)
+    shape = BatchShape.choose(prepared.events.count, prepared.users, prepared.catalog.rows)
+    return shape, REPLAY_SHARE if run.plan.warm_start else 1.0, int(run.plan.as_of.timestamp())
 
 
-def count(run: Run, out: Folder) -> Facts:
+def count(run: Run, out: Folder) -> CountStats:
     shape, replay, seed = sampling(run)
-    rows = run.facts("prepare")["rows"]
+    rows = run.stats("prepare", PrepareStats).catalog.rows
 
-    def tally_all(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        return (tally(batch, shape, replay, seed) for batch in batches)
+    def count_batches(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        return (count_items(Sequences(batch), shape, replay, seed) for batch in batches)
 
     totals = (
-        read(run.spark, run.part("sequences"))
+        read(run.spark, run.part(files.SEQUENCES))
         .select("key", "items", "times", "new", "held")
-        .mapInArrow(tally_all, "row int, count long, reach long")
+        .mapInArrow(count_batches, "row int, count long, slice_counts long")
         .groupBy("row")
-        .agg(F.sum("count").alias("count"), F.sum("reach").alias("reach"))
+        .agg(F.sum("count").alias("count"), F.sum("slice_counts").alias("slice_counts"))
         .cache()
     )
     events, touched = totals.agg(F.sum("count"), F.count("row")).collect()[0]
@@ -40,16 +43,16 @@ def count(run: Run, out: Folder) -> Facts:
 
     def add_log_p(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
-            log_p = log_chance(batch["reach"].to_numpy(), events, rows, shape)
-            yield batch.drop_columns("reach").append_column("log_p", pa.array(log_p))
+            log_p = log_inclusion_probability(batch["slice_counts"].to_numpy(), events, rows, shape)
+            yield batch.drop_columns("slice_counts").append_column("log_p", pa.array(log_p))
 
-    (
-        read(run.spark, run.part("catalog"))
+    counts = (
+        read(run.spark, run.part(files.CATALOG))
         .join(totals, "row", "left")
-        .select("key", "item_id", "count", "reach")
+        .select("key", "item_id", "count", "slice_counts")
         .fillna(0)
         .mapInArrow(add_log_p, "key long, item_id string, count long, log_p double")
-        .write.parquet((out / VERSION / "counts").spark)
     )
+    write_counts(counts, out / VERSION / files.COUNTS)
     totals.unpersist()
-    return {"events": events, "items": touched}
+    return CountStats(events=events, items=touched)

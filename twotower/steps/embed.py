@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
-from twotower.model.towers import ItemEncoder, describe
+from twotower.model.architecture import read_architecture
+from twotower.model.towers import ItemEncoder
 from twotower.run import Run
 from twotower.steps.encode import catalog_parts
 from twotower.store.checksums import checksum
@@ -29,7 +30,7 @@ class Task(NamedTuple):
 
 def embed(run: Run, out: Folder) -> Facts:
     towers = run.part("towers")
-    dim = describe(towers.fetch())["dim"]
+    dim = read_architecture(towers.fetch()).dim
     return {"dim": dim} | embed_catalog(run.spark, towers, catalog_parts(run), out / "vectors")
 
 

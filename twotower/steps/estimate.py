@@ -14,8 +14,8 @@ from twotower.errors import InputError
 from twotower.features.tokens import words
 from twotower.features.vocabulary import Vocabulary
 from twotower.index.choose import choose
+from twotower.model.architecture import default_dim
 from twotower.model.item_tower import ItemFeatures, ItemTower
-from twotower.model.job import default_dim
 from twotower.spark import column, session, short_failures
 from twotower.steps.embed import BATCH
 from twotower.steps.encode import pin_encoders

@@ -13,50 +13,51 @@ from torch import distributed
 
 from twotower.config import Config
 from twotower.errors import TwoTowerError
-from twotower.model import training
-from twotower.model.job import Job, default_dim
-from twotower.model.towers import describe
+from twotower.model.architecture import default_dim, read_architecture
 from twotower.run import VERSION, Run
 from twotower.steps.count import sampling
 from twotower.steps.encode import catalog_parts
 from twotower.store.folder import Folder
-from twotower.store.records import Facts, Plan
+from twotower.training import loop
+from twotower.training.inputs import TrainingInputs
+from twotower.version import files
+from twotower.version.plan import Plan
+from twotower.version.stats import PrepareStats, TrainStats
 
 
-def train(run: Run, out: Folder) -> Facts:
+def train(run: Run, out: Folder) -> TrainStats:
     if run.settings.train.workers > 1:
         with redirect_stdout(sys.stderr):
             return _distribute(run, out)
     return _train_into(run, out)
 
 
-def _train_into(run: Run, out: Folder) -> Facts:
-    with (out / VERSION / "towers").writing() as folder:
-        return training.train(_job(run), folder)
+def _train_into(run: Run, out: Folder) -> TrainStats:
+    with (out / VERSION / files.TOWERS).writing() as folder:
+        return loop.train(_inputs(run), folder)
 
 
-def _job(run: Run) -> Job:
-    version = run.parent_files()
-    parent = version / "towers" if version else None
-    shape, replay, replay_seed = sampling(run)
-    dim = run.settings.model.dim or default_dim(run.facts("prepare")["rows"])
-    return Job(
+def _inputs(run: Run) -> TrainingInputs:
+    parent = run.warm_start_towers()
+    shape, replay, sampling_seed = sampling(run)
+    dim = run.settings.model.dim or default_dim(run.stats("prepare", PrepareStats).catalog.rows)
+    return TrainingInputs(
         catalog=catalog_parts(run).fetch(),
-        sequences=run.part("sequences").fetch(),
-        counts=run.part("counts").fetch(),
+        sequences=run.part(files.SEQUENCES).fetch(),
+        counts=run.part(files.COUNTS).fetch(),
         parent=parent,
         settings=run.settings.train,
-        dim=describe(parent)["dim"] if parent else dim,
+        dim=read_architecture(parent).dim if parent else dim,
         shape=shape,
         replay=replay,
-        replay_seed=replay_seed,
-        exclude_seen=run.settings.serve.exclude_seen,
+        sampling_seed=sampling_seed,
+        exclude_seen=run.plan.spec.towers.exclude_seen,
         as_of=round(run.plan.as_of.timestamp() * 1e6),
         checkpoint=run.folder / "checkpoint.safetensors",
     )
 
 
-def _distribute(run: Run, out: Folder) -> Facts:
+def _distribute(run: Run, out: Folder) -> TrainStats:
     from pyspark.ml.torch.distributor import TorchDistributor
 
     local = str(run.spark.sparkContext.master).startswith("local")
@@ -66,8 +67,8 @@ def _distribute(run: Run, out: Folder) -> Facts:
         return distributor.run(_work, run.config, run.plan, out, "env://")
     with tempfile.TemporaryDirectory(prefix="twotower-") as scratch:
         # `_run` is how Spark's own DeepSpeed distributor brings its launcher.
-        meeting = Path(scratch, "group").as_uri()
-        return distributor._run(_work, _launch_on_loopback, run.config, run.plan, out, meeting)
+        rendezvous = Path(scratch, "group").as_uri()
+        return distributor._run(_work, _launch_on_loopback, run.config, run.plan, out, rendezvous)
 
 
 def _launch_on_loopback(settings: dict[str, Any], script: str, *_: object) -> None:
@@ -76,7 +77,7 @@ def _launch_on_loopback(settings: dict[str, Any], script: str, *_: object) -> No
     command = [
         *(sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={workers}"),
         *("--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--local-addr=127.0.0.1"),
-        *(f"--rdzv-endpoint={script}.meeting", script),
+        *(f"--rdzv-endpoint={script}.rendezvous", script),
     ]
     environment = {
         "OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // workers)),
@@ -89,12 +90,12 @@ def _launch_on_loopback(settings: dict[str, Any], script: str, *_: object) -> No
         raise TwoTowerError(f"A training worker failed:\n{done.stderr[-6000:]}")
 
 
-def _work(config: Config, plan: Plan, out: Folder, meeting: str) -> Facts:
+def _work(config: Config, plan: Plan, out: Folder, rendezvous: str) -> TrainStats:
     """One worker. Gloo, because NCCL cannot sum the tables' sparse gradients."""
     rank, workers = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    distributed.init_process_group("gloo", meeting, rank=rank, world_size=workers)
+    distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=workers)
     try:
         run = Run(config, plan)
-        return training.train(_job(run), None) if rank else _train_into(run, out)
+        return loop.train(_inputs(run), None) if rank else _train_into(run, out)
     finally:
         distributed.destroy_process_group()

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 
 from twotower.errors import InputError
 from twotower.index.choose import choose
-from twotower.model.job import default_dim
+from twotower.model.architecture import default_dim
 from twotower.run import VERSION, Run
 from twotower.spark import read
 from twotower.steps.prepare.catalog import with_departed, write_catalog

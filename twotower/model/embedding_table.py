@@ -19,7 +19,9 @@ def weighted_sums(bags: csr_array, table: Tensor) -> Tensor:
     )
 
 
-class Table(nn.Module):
+class EmbeddingTable(nn.Module):
+    """Sums weighted rows. Its weight is a buffer, so autograd builds no gradient of its size."""
+
     weight: Tensor
 
     def __init__(self, rows: int, dim: int) -> None:

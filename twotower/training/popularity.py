@@ -9,24 +9,31 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
+from twotower.model.architecture import Hyperparameters
+
 PERIODS = 64
 HALF_LIVES = np.array([0.25, 1, 4, 16, 1000])  # in periods
-CHUNK = 1 << 22
-SCALE = 0.1  # keeps the dimension in the range of the others
-FLOOR = 0.1
+CHUNK = 1 << 22  # events in memory at a time
+# The blend of half-lives is fitted to a sample of the items, in the last quarter of the periods.
+FIT_ITEMS, FIT_FROM, FIT_ITERATIONS = 20_000, 0.75, 50
 
 
 @dataclass(frozen=True)
 class Popularity:
+    """Forecasts each item's share of the events, by a blend of exponentially decayed counts."""
+
     starts: np.ndarray
     """When each period but the first starts. Periods hold equal numbers of events."""
     counts: csr_array
     """[items, periods]"""
     forecast: np.ndarray
     """[periods, periods + 1]: turns an item's counts into its expected share of each period."""
+    hyperparameters: Hyperparameters
 
     @classmethod
-    def fit(cls, items: np.ndarray, times: np.ndarray, rows: int) -> "Popularity":
+    def fit(
+        cls, items: np.ndarray, times: np.ndarray, rows: int, hyperparameters: Hyperparameters
+    ) -> "Popularity":
         sample = np.sort(times[:: len(times) // CHUNK + 1])
         starts = np.unique(sample[:: len(sample) // (PERIODS - 1) + 1])[1:]
         counts = csr_array((rows, len(starts) + 1), dtype=np.float32)
@@ -35,9 +42,9 @@ class Popularity:
             ones = np.ones(len(periods), np.float32)
             counts += csr_array((ones, (items[at : at + CHUNK], periods)), counts.shape)
         kernels = _kernels(counts.sum(0))
-        mix = _best_mix(counts, kernels)
+        mix = _best_mix(counts, kernels, hyperparameters.item_popularity_smoothing)
         forecast = np.tensordot(mix, kernels, 1).astype(np.float32)
-        return cls(starts, counts, forecast)
+        return cls(starts, counts, forecast, hyperparameters)
 
     def period(self, times: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, times, "right")
@@ -50,7 +57,8 @@ class Popularity:
     def of(self, rows: np.ndarray, periods: slice = slice(None)) -> np.ndarray:
         """[rows, periods + 1]: the log of the expected share, shifted so that no events give 0."""
         shares = self.counts[rows] @ self.forecast[:, periods]
-        return SCALE * np.log1p(shares * (self.counts.shape[0] / FLOOR))
+        relative = shares * (self.counts.shape[0] / self.hyperparameters.item_popularity_smoothing)
+        return self.hyperparameters.item_popularity_scale * np.log1p(relative)
 
 
 def _kernels(totals: np.ndarray) -> np.ndarray:
@@ -60,17 +68,17 @@ def _kernels(totals: np.ndarray) -> np.ndarray:
     return weights / np.maximum(totals @ weights, 1e-30)[:, None]
 
 
-def _best_mix(counts: csr_array, kernels: np.ndarray) -> np.ndarray:
+def _best_mix(counts: csr_array, kernels: np.ndarray, smoothing: float) -> np.ndarray:
     """The blend of half-lives under which the newest quarter of the events was likeliest (EM)."""
     touched = np.flatnonzero(np.diff(counts.indptr))
-    sample = counts[touched[:: len(touched) // 20_000 + 1]].toarray()
+    sample = counts[touched[:: len(touched) // FIT_ITEMS + 1]].toarray()
     rows, periods = np.nonzero(sample)
-    recent = periods >= 0.75 * (sample.shape[1] - 1)
+    recent = periods >= FIT_FROM * (sample.shape[1] - 1)
     rows, periods = rows[recent], periods[recent]
     shares = np.stack([(sample @ kernel)[rows, periods] for kernel in kernels])
     mix = np.full(len(kernels), 1 / len(kernels))
-    for _ in range(50):
-        expected = mix @ shares + FLOOR / counts.shape[0]
+    for _ in range(FIT_ITERATIONS):
+        expected = mix @ shares + smoothing / counts.shape[0]
         mix = mix * (shares @ (sample[rows, periods] / expected)) + 1
         mix /= mix.sum()
     return mix

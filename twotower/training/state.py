@@ -12,19 +12,23 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from twotower.model.frequency import StreamingFrequency
-from twotower.model.optimiser import Optimiser
 from twotower.model.towers import Towers
 from twotower.store.folder import Folder
+from twotower.training.frequency import StreamingFrequency
+from twotower.training.optimiser import Optimiser
 
-PATIENCE = 3
-AVERAGE = 0.5
+PATIENCE = 3  # rounds without a better score before training stops
+AVERAGING_RATE = 0.5  # the newest round's share of the running average
+UNAVERAGED_ROUNDS = 2  # from scratch, the first rounds are too near the random start to average
 
 
-class Progress(nn.Module):
+class TrainingState(nn.Module):
+    """The towers, their running (Polyak) average, the best average so far, and the optimiser."""
+
     def __init__(self, towers: Towers, streamed_rows: int | None, warm: bool) -> None:
+        """`streamed_rows` is the catalogue's size if p_j is to be estimated while training."""
         super().__init__()
-        self.unaveraged = 0 if warm else 2  # rounds too near a random start to be worth keeping
+        self.unaveraged = 0 if warm else UNAVERAGED_ROUNDS
         self.towers = towers
         self.optimiser = Optimiser(towers)
         self.estimator = StreamingFrequency(streamed_rows) if streamed_rows else None
@@ -33,18 +37,18 @@ class Progress(nn.Module):
         self.scores: list[float | None] = []
         self.losses: list[float] = []
 
-    def end_round(self, loss: float, judge: Callable[[Towers], float | None]) -> None:
+    def end_round(self, loss: float, score_of: Callable[[Towers], float | None]) -> None:
         """Fold the weights into their running average, and keep that if it is the best so far."""
         means, weights = self.average.state_dict().values(), self.towers.state_dict().values()
         for mean, weight in zip(means, weights, strict=True):
-            mean.lerp_(weight, AVERAGE if len(self.scores) >= self.unaveraged else 1)
+            mean.lerp_(weight, AVERAGING_RATE if len(self.scores) >= self.unaveraged else 1)
         self.losses.append(loss)
-        self.scores.append(judge(self.average))
+        self.scores.append(score_of(self.average))
         if not self._rounds_since_best:
             self.best.load_state_dict(self.average.state_dict())
 
     @property
-    def stalled(self) -> bool:
+    def should_stop(self) -> bool:
         return self._rounds_since_best >= PATIENCE
 
     @property
@@ -58,10 +62,10 @@ class Progress(nn.Module):
         return self.optimiser.state_dict(prefix="optimiser.") | self._estimates()
 
     def _estimates(self) -> dict[str, Tensor]:
-        state = self.estimator.state if self.estimator else {}
+        state = self.estimator.state._asdict() if self.estimator else {}
         return {f"estimator.{name}": torch.from_numpy(array) for name, array in state.items()}
 
-    def store(self, file: Folder) -> None:
+    def save_checkpoint(self, file: Folder) -> None:
         with TemporaryDirectory(prefix="twotower-") as scratch:
             local = Path(scratch, "checkpoint")
             tensors = self.state_dict() | self._estimates()
@@ -69,7 +73,7 @@ class Progress(nn.Module):
             with local.open("rb") as source, file.whole_file() as stream:
                 stream.upload(source)
 
-    def restore(self, file: Folder) -> None:
+    def load_checkpoint(self, file: Folder) -> None:
         if not file.exists():
             return
         with TemporaryDirectory(prefix="twotower-") as scratch:

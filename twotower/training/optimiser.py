@@ -1,22 +1,27 @@
 """Adam for the dense weights, and Adagrad with one accumulator a row for the tables.
 
-torch.optim has neither the second nor a quick import.
+torch.optim has no row-wise Adagrad and is slow to import, so both are written here.
 """
 
 import torch
 from torch import Tensor, distributed, nn
 
-from twotower.model.table import Table
+from twotower.model.embedding_table import EmbeddingTable
 from twotower.model.towers import Towers
 
 DENSE_RATE = 0.003
 TABLE_RATE = 0.15
-WARM_UP = 20
-EPSILON = 1e-4
+WARM_UP_STEPS = 20
+ADAGRAD_EPSILON = 1e-4
+ADAM_EPSILON = 1e-9
+BETA_1, BETA_2 = 0.9, 0.99  # Adam's decay rates
 
 
 class Optimiser(nn.Module):
-    """A module, so that its state is saved and moved like any weights."""
+    """Adam (Kingma and Ba, 2015) and row-wise Adagrad (Duchi et al., 2011).
+
+    It is a module, so that its state is saved and moved between devices like any weights.
+    """
 
     mean: Tensor
     square: Tensor
@@ -37,27 +42,29 @@ class Optimiser(nn.Module):
     def step(self, loss: Tensor) -> None:
         loss.backward()
         self.steps += 1
-        self._step_dense(min(1, float(self.steps) / WARM_UP))
+        self._step_dense(min(1, float(self.steps) / WARM_UP_STEPS))
         for name, table in self.tables.items():
             if len(table.weight):
                 _step_table(table, self.get_buffer(name))
 
-    def _step_dense(self, pace: float) -> None:
+    def _step_dense(self, warm_up: float) -> None:
         parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in self.dense]
         gradient = torch.cat([part.flatten() for part in parts])
         if distributed.is_initialized():
             distributed.all_reduce(gradient)
-        self.mean.lerp_(gradient, 0.1)
-        self.square.lerp_(gradient.square(), 0.01)
-        change = self.mean / (self.square.sqrt() + 1e-9)
-        rate = pace * DENSE_RATE * float((1 - 0.99**self.steps).sqrt() / (1 - 0.9**self.steps))
+        self.mean.lerp_(gradient, 1 - BETA_1)
+        self.square.lerp_(gradient.square(), 1 - BETA_2)
+        change = self.mean / (self.square.sqrt() + ADAM_EPSILON)
+        rate = (
+            warm_up * DENSE_RATE * float((1 - BETA_2**self.steps).sqrt() / (1 - BETA_1**self.steps))
+        )
         sizes = [parameter.numel() for parameter in self.dense]
         for parameter, part in zip(self.dense, change.split(sizes), strict=True):
             parameter.sub_(part.view_as(parameter), alpha=rate)
             parameter.grad = None
 
 
-def _step_table(table: Table, squares: Tensor) -> None:
+def _step_table(table: EmbeddingTable, squares: Tensor) -> None:
     rows, gradient = table.gradient()
     if distributed.is_initialized():
         shared = torch.sparse_coo_tensor(
@@ -67,5 +74,5 @@ def _step_table(table: Table, squares: Tensor) -> None:
         shared = shared.coalesce()
         rows, gradient = shared.indices()[0], shared.values()
     squares.index_add_(0, rows, torch.linalg.vector_norm(gradient, dim=1).square())
-    rates = -TABLE_RATE * (squares[rows] + EPSILON).rsqrt()
+    rates = -TABLE_RATE * (squares[rows] + ADAGRAD_EPSILON).rsqrt()
     table.weight.index_add_(0, rows, gradient.mul_(rates[:, None]))

@@ -6,41 +6,49 @@ import torch
 from torch import Tensor
 
 
-def corrections(log_p: Tensor, targets: Tensor, own: Tensor, seen: Tensor) -> Tensor:
+def logq_corrections(log_p: Tensor, targets: Tensor, own: Tensor, seen: Tensor) -> Tensor:
     """What to add to each logit: [queries, candidates].
 
     A negative that is in the batch with chance p_j stands for 1 / p_j items like it, hence
     -log p_j. The target and the user's `own` other events in the slice are there for certain, and
-    stand for themselves. Those already `seen` cannot be recommended, and are no negatives. Both
+    stand for themselves. Those already `seen` cannot be recommended, and are not negatives. Both
     are [2, pairs] of query and candidate. Candidates are distinct, so an accidental hit is merged
     with the target and is never its negative.
     """
-    added = (-log_p).repeat(len(targets), 1)
-    added[own[0], own[1]] = 0
-    added[seen[0], seen[1]] = -torch.inf
-    added[torch.arange(len(targets)), targets] = 0
-    return added
+    logit_offsets = (-log_p).repeat(len(targets), 1)
+    logit_offsets[own[0], own[1]] = 0
+    logit_offsets[seen[0], seen[1]] = -torch.inf
+    logit_offsets[torch.arange(len(targets)), targets] = 0
+    return logit_offsets
 
 
 def softmax_loss(
-    users: Tensor, items: Tensor, added: Tensor, targets: Tensor, weights: Tensor
+    users: Tensor, items: Tensor, logit_offsets: Tensor, targets: Tensor, weights: Tensor
 ) -> Tensor:
-    """The weighted sum of -log softmax(users · items + added)[target], in `added`'s precision.
+    """The weighted sum of -log softmax(users · items + logit_offsets)[target].
 
-    users [queries, dim], items [candidates, dim], targets and weights [queries]. Uses up `added`.
+    users [queries, dim], items [candidates, dim], targets and weights [queries]. It computes in
+    the precision of `logit_offsets`, and overwrites them.
     """
-    return _SoftmaxLoss.apply(users, items, added, targets, weights)
+    return _SoftmaxLoss.apply(users, items, logit_offsets, targets, weights)
 
 
 class _SoftmaxLoss(torch.autograd.Function):
-    """The logits are a step's largest tensor. This passes over them once, autograd five times."""
+    """The logits are a step's largest tensor. A backward pass by hand reads them once, where
+    autograd would read them five times.
+    """
 
     @staticmethod
     def forward(
-        ctx: Any, users: Tensor, items: Tensor, added: Tensor, targets: Tensor, weights: Tensor
+        ctx: Any,
+        users: Tensor,
+        items: Tensor,
+        logit_offsets: Tensor,
+        targets: Tensor,
+        weights: Tensor,
     ) -> Tensor:
-        users, items = users.to(added.dtype), items.to(added.dtype)
-        errors = added.addmm_(users, items.T).softmax(1)
+        users, items = users.to(logit_offsets.dtype), items.to(logit_offsets.dtype)
+        errors = logit_offsets.addmm_(users, items.T).softmax(1)
         right = errors[torch.arange(len(targets)), targets]
         errors[torch.arange(len(targets)), targets] = right - 1
         ctx.save_for_backward(users, items, errors, weights)

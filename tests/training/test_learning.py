@@ -49,7 +49,7 @@ def test_order_counts_and_survives_without_times(tmp_path):
     who = np.repeat(np.arange(600), 6)
     walk = (np.random.default_rng(0).integers(40, size=600)[who] + np.arange(3600) % 6) % 40
     model = trained(tmp_path, log(who, walk, np.arange(3600) * MINUTE), plain_items(40))
-    times = model.job.as_of - np.array([2, 1]) * MINUTE
+    times = model.inputs.as_of - np.array([2, 1]) * MINUTE
     assert model.top(1, [5, 20], times=times) == model.top(1, [5, 20]) == 21
     assert model.top(1, [20, 5], times=times) == model.top(1, [20, 5]) == 6
 
@@ -62,7 +62,7 @@ def test_five_minutes_ago_is_not_a_year_ago(tmp_path):
     then = start + np.where(late, 365 * DAY, 5 * MINUTE)
     events = log([*range(2000)] * 2, [*first, *(first + 10 + 10 * late)], [*start, *then])
     model = trained(tmp_path, events, plain_items(30), epochs=4)
-    now = model.job.as_of
+    now = model.inputs.as_of
     for item in (3, 7):
         assert model.top(1, [item], times=[now - 5 * MINUTE]) == 10 + item
         assert model.top(1, [item], times=[now - 365 * DAY]) == 20 + item

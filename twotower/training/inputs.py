@@ -1,15 +1,17 @@
-"""All that training is told."""
+"""What training is given."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from twotower.config.model import Train
-from twotower.model.examples import Shape
 from twotower.store.folder import Folder
+from twotower.training.sampling import BatchShape
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingInputs:
+    """The folders of the prepared tables on local disk, and the settings."""
+
     catalog: Path
     sequences: Path
     counts: Path
@@ -17,17 +19,13 @@ class Job:
     """The towers that a warm start continues from."""
     settings: Train
     dim: int
-    shape: Shape
+    shape: BatchShape
     replay: float
     """The share of users with no new event whose histories are trained on."""
-    replay_seed: int
+    sampling_seed: int
+    """Differs from night to night, so that other users are replayed."""
     exclude_seen: bool
     as_of: int
     """Epoch microseconds."""
     checkpoint: Folder | None = None
     """A file that outlives a failed attempt."""
-
-
-def default_dim(rows: int) -> int:
-    """Wide vectors keep more of an item's words apart, and cost a small catalogue nothing."""
-    return 256 if rows <= 50_000 else 128 if rows <= 500_000 else 64

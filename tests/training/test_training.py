@@ -6,13 +6,13 @@ import pytest
 import torch
 
 from tests.model.planted import DAY, log, plain_items, run, taste_log, titled_items, trained
-from tests.model.tables import catalog_table, make_job, sequences_table
-from twotower.model import dataset, training
-from twotower.model.progress import PATIENCE, Progress
-from twotower.model.stopping import held_out_score
+from tests.model.tables import catalog_table, make_inputs, sequences_table
 from twotower.model.towers import Towers
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
+from twotower.training import dataset, loop
+from twotower.training.early_stopping import early_stopping_score
+from twotower.training.state import PATIENCE, TrainingState
 
 
 @pytest.mark.parametrize(
@@ -55,36 +55,38 @@ def test_the_same_seed_gives_the_same_files_and_held_events_change_nothing(tmp_p
 
 def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatch):
     whole = trained(tmp_path / "whole", taste_log(), titled_items(), logq="streaming")
-    job = replace(whole.job, checkpoint=Folder(str(tmp_path / "checkpoint")))
-    store = Progress.store
+    inputs = replace(whole.inputs, checkpoint=Folder(str(tmp_path / "checkpoint")))
+    store = TrainingState.save_checkpoint
 
-    def store_then_fail(progress, file):
-        store(progress, file)
-        if len(progress.scores) == 2:
+    def store_then_fail(state, file):
+        store(state, file)
+        if len(state.scores) == 2:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(Progress, "store", store_then_fail)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(TrainingState, "save_checkpoint", store_then_fail)
     with pytest.raises(KeyboardInterrupt):
-        run(job, tmp_path / "broken", whole.catalog)
-    resumed = run(job, tmp_path / "resumed", whole.catalog)
-    assert resumed.facts["resumed_after_round"] == 2
+        run(inputs, tmp_path / "broken", whole.catalog)
+    resumed = run(inputs, tmp_path / "resumed", whole.catalog)
+    assert resumed.stats.resumed_after_round == 2
     assert checksum(resumed.folder) == checksum(whole.folder)
 
 
 def test_training_stops_when_the_held_out_events_stop_improving(tmp_path):
     model = trained(tmp_path, taste_log(), titled_items(), holdouts=["stop"] * 10, epochs=200)
-    scores = model.facts["scores"]
+    scores = model.stats.scores
     assert len(scores) == np.argmax(scores) + 1 + PATIENCE < 200
 
 
 def test_nan_towers_score_worst(tmp_path):
     catalog = catalog_table(titled_items())
-    job = make_job(tmp_path, catalog, sequences_table(taste_log(), catalog, holdouts=["stop"] * 10))
-    data = dataset.load(job, tmp_path / "scratch", None)
-    towers = Towers(data.features, data.context, job.dim).eval()
+    inputs = make_inputs(
+        tmp_path, catalog, sequences_table(taste_log(), catalog, holdouts=["stop"] * 10)
+    )
+    data = dataset.load(inputs, tmp_path / "scratch", None)
+    towers = Towers(data.features, data.context, inputs.dim).eval()
     towers.item.table.weight.fill_(torch.nan)
-    assert held_out_score(job, data, towers) < 0.01
+    assert early_stopping_score(inputs, data, towers) < 0.01
 
 
 def test_a_warm_start_learns_the_new_and_keeps_the_old(tmp_path):
@@ -95,10 +97,10 @@ def test_a_warm_start_learns_the_new_and_keeps_the_old(tmp_path):
     events = pd.concat([old.assign(new=False), news], ignore_index=True)
     items = pd.concat([titled_items(110), pd.DataFrame({"item_id": ["500"]})], ignore_index=True)
     child = trained(tmp_path / "child", events, items, parent=parent.folder, logq="streaming")
-    assert child.facts["events"] < parent.facts["events"] / 4
+    assert child.stats.events < parent.stats.events / 4
     assert 500 in child.top(3, [1, 5, 9])
     for taste in (0, 2, 3):
         assert np.mean(child.top(10, [taste, taste + 4, taste + 8]) % 4 == taste) >= 0.9
     assert (child.vectors[:100, :-1] * parent.vectors[:100, :-1]).sum(1).min() > 0.8
-    steps = training.load_file(child.folder / "training.safetensors")["estimator.step"]
-    assert steps == parent.facts["steps"] + child.facts["steps"]
+    steps = loop.load_file(child.folder / "training.safetensors")["estimator.step"]
+    assert steps == parent.stats.steps + child.stats.steps

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from tests.model.planted import log, plain_items
-from tests.model.tables import catalog_table, make_job, sequences_table
-from twotower.model import dataset
-from twotower.model.examples import Shape
-from twotower.model.frequency import StreamingFrequency, log_chance
-from twotower.model.objective import Objective
+from tests.model.tables import catalog_table, make_inputs, sequences_table
 from twotower.model.towers import Towers
+from twotower.training import dataset
+from twotower.training.batch_loss import BatchLoss
+from twotower.training.frequency import StreamingFrequency, log_inclusion_probability
+from twotower.training.sampling import BatchShape
 
 BATCHES = 3000
 
@@ -20,16 +20,16 @@ def draws(tmp_path_factory):
     favourites = random.zipf(1.3, (1500, 6)) % 1000
     events = log(who, favourites[who, random.integers(6, size=len(who))], np.arange(len(who)))
     catalog = catalog_table(plain_items(4000))
-    job = make_job(folder, catalog, sequences_table(events, catalog))
-    data = dataset.load(job, folder / "scratch", None)
-    objective = Objective(job, data, Towers(data.features, data.context, job.dim), None)
-    starts = random.integers(len(data.events["items"]), size=(BATCHES, job.shape.slices))
-    return data.items, [objective.candidates(objective.places(s), random)[0] for s in starts]
+    inputs = make_inputs(folder, catalog, sequences_table(events, catalog))
+    data = dataset.load(inputs, folder / "scratch", None)
+    batch_loss = BatchLoss(inputs, data, Towers(data.features, data.context, inputs.dim), None)
+    starts = random.integers(len(data.events.items), size=(BATCHES, inputs.shape.slices))
+    return data.items, [batch_loss.candidates(batch_loss.positions(s), random)[0] for s in starts]
 
 
 def test_p_matches_how_often_an_item_is_drawn(draws):
     items, batches = draws
-    p = np.exp(items["log_p"].astype(float))
+    p = np.exp(items.log_p.astype(float))
     drawn = np.bincount(np.concatenate(batches), minlength=len(p)) / BATCHES
     assert p.min() < 0.05 and p.max() > 0.99
     assert np.all(np.abs(drawn - p) < 5 * np.sqrt(p * (1 - p) / BATCHES) + 0.005)
@@ -37,10 +37,10 @@ def test_p_matches_how_often_an_item_is_drawn(draws):
 
 def test_streaming_agrees_with_the_counts_on_a_steady_log(draws):
     items, batches = draws
-    estimator, estimates = StreamingFrequency(len(items["keys"])), np.zeros(len(items["keys"]))
+    estimator, estimates = StreamingFrequency(len(items.keys)), np.zeros(len(items.keys))
     for rows in batches:
-        estimates[rows] = estimator.observe(items["keys"][rows])
-    errors = estimates - items["log_p"]
+        estimates[rows] = estimator.observe(items.keys[rows])
+    errors = estimates - items.log_p
     assert abs(np.median(errors)) < 0.03
     assert np.quantile(np.abs(errors), 0.9) < 0.2
 
@@ -57,5 +57,5 @@ def test_streaming_follows_a_shift():
 
 
 def test_a_huge_catalogue_meets_no_floor():
-    found = log_chance(np.array([0, 33]), 10**9, 10**12, Shape(32, 32, 512))
+    found = log_inclusion_probability(np.array([0, 33]), 10**9, 10**12, BatchShape(32, 32, 512))
     assert np.exp(found) == pytest.approx([512 / 10**12, 512 / 10**12 + 33 * 32 / 10**9], rel=1e-4)

@@ -1,0 +1,74 @@
+"""Relative positions for the user tower's attention: how long ago, and how many baskets back.
+
+Each distance falls into a bucket with a learned bias, as in T5 (Raffel et al., 2020).
+A "slice" is a run of consecutive events, which may belong to several users.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from twotower.model.architecture import Hyperparameters
+
+
+class AttentionBuckets(NamedTuple):
+    """Which events each event and each query attends to, and from what distance."""
+
+    event_to_event: Tensor
+    """[slices, events, events]: an event reads itself and its user's earlier baskets."""
+    query_to_event: Tensor
+    """[slices, queries, events]: a query reads its user's events, up to a last one."""
+    idle: Tensor
+    """[slices, queries]: the age bucket of the time since that last event."""
+
+    def to(self, device: torch.device) -> "AttentionBuckets":
+        return AttentionBuckets(*(part.to(device) for part in self))
+
+
+class Bucketizer:
+    """Numbers the buckets. A pair of events gets `age bucket * step_buckets + step bucket`."""
+
+    def __init__(self, hyperparameters: Hyperparameters) -> None:
+        self.age_edges = np.array(hyperparameters.age_edges, np.int64)
+        self.step_edges = np.array(hyperparameters.step_edges, np.int64)
+        self.step_buckets = len(self.step_edges) + 1
+        self.untimed = len(self.age_edges) + 1
+        """The age bucket of a history that was given without times."""
+        self.no_history = self.untimed + 1
+        """The idle bucket of a query with no events before it."""
+        self.masked = (self.untimed + 1) * self.step_buckets
+        """The bucket of a pair in which one may not read the other."""
+
+    def __call__(
+        self,
+        users: np.ndarray,
+        times: np.ndarray,
+        timed: np.ndarray,
+        at: np.ndarray,
+        last: np.ndarray,
+    ) -> AttentionBuckets:
+        """users, times [slices, events]; timed [slices]; at, last [slices, queries].
+
+        `last` is the position of the newest event that a query reads, or -1 if it has no history.
+        With one user's times [5, 5, 9], the first two events are a basket and read only
+        themselves, and the third reads both at age 4 and one basket back.
+        """
+        length = users.shape[1]
+        slices, untimed = np.arange(len(users))[:, None], ~timed[:, None]
+        baskets = np.cumsum((np.diff(times, prepend=times[:, :1]) != 0) | untimed, 1)
+        causal = (users[:, :, None] == users[:, None]) & np.tri(length, dtype=bool)
+        in_slice, reader, read = np.nonzero(causal)
+        back = baskets[in_slice, reader] - baskets[in_slice, read]
+        elapsed = times[in_slice, reader] - times[in_slice, read]
+        ages = np.searchsorted(self.age_edges, elapsed, "right")
+        steps = np.searchsorted(self.step_edges, np.arange(length), "right")[back]
+        pairs = np.full(causal.shape, self.masked)
+        pairs[causal] = np.where(timed[in_slice], ages, self.untimed) * self.step_buckets + steps
+        query_to_event = pairs[slices, last]
+        # A basket has no order, so its events must not read one another.
+        pairs[causal] = np.where((back > 0) | (reader == read), pairs[causal], self.masked)
+        idle = np.searchsorted(self.age_edges, at - times[slices, last], "right")
+        idle = np.where(last >= 0, np.where(untimed, self.untimed, idle), self.no_history)
+        return AttentionBuckets(*map(torch.from_numpy, (pairs, query_to_event, idle)))

@@ -1,0 +1,154 @@
+"""One batch, from slices of the event stream to its loss."""
+
+import numpy as np
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
+from torch.nn import functional
+
+from twotower.features.hardware import fast_precision
+from twotower.model.buckets import AttentionBuckets
+from twotower.model.towers import Towers
+from twotower.training.dataset import TrainingData
+from twotower.training.frequency import StreamingFrequency
+from twotower.training.inputs import TrainingInputs
+from twotower.training.loss import logq_corrections, softmax_loss
+from twotower.training.queries import sample_queries
+
+ID_DROPOUT = 0.5
+TOKEN_DROPOUT = 0.25
+CONTEXT_DROPOUT = 0.2
+RECENCY = 1.5  # the log of how much more the newest event weighs than the oldest
+OLD_WEIGHT = 0.15  # of an event that the parent has trained on
+CANDIDATE_MULTIPLE = 128
+
+
+class BatchLoss:
+    """Sampled softmax over in-batch and uniform negatives: mixed negative sampling, as in
+    Yang et al. (2020), with the logQ correction of Yi et al. (2019).
+    """
+
+    def __init__(
+        self,
+        inputs: TrainingInputs,
+        data: TrainingData,
+        towers: Towers,
+        estimator: StreamingFrequency | None,
+    ) -> None:
+        self.inputs, self.data, self.towers, self.estimator = inputs, data, towers, estimator
+        self.upcoming = inputs.settings.predict == "upcoming"
+        self.device = towers.item.bias.device
+        self.precision = fast_precision(self.device)
+
+    def __call__(self, starts: np.ndarray, random: np.random.Generator) -> Tensor:
+        """The loss of the slices that begin at these positions in the stream."""
+        positions = self.positions(starts)
+        rows, columns = self.candidates(positions, random)
+        predicted = positions[:, 1:].ravel()
+        periods = self.data.popularity.period(self.data.events.times[predicted])
+        buckets = self._sample_queries(positions, random)
+        items = self._item_vectors(rows, random)
+        history = functional.embedding(self._tensor(columns[:, :-1]), items)
+        context = self._context(predicted, random)
+        with torch.autocast(self.device.type, torch.bfloat16, self.precision == torch.bfloat16):
+            users = self.towers.user(history, buckets, context).flatten(0, 1)
+
+        # Each query meets the popularity of its own period, within the same matrix product.
+        popularity = self._tensor(self.data.popularity.of(rows))
+        when = functional.one_hot(self._tensor(periods), popularity.shape[1])
+        users = torch.cat([users[:, :-1], users[:, -1:] * when], 1)
+        items = torch.cat([items, popularity], 1)
+
+        # Matrix kernels are compiled for each shape, so the candidates are padded to a few sizes.
+        padding = -len(rows) % CANDIDATE_MULTIPLE
+        log_p = functional.pad(self._tensor(self._log_p(rows)), (0, padding), value=torch.inf)
+        items = functional.pad(items, (0, 0, 0, padding))
+        targets = self._tensor(columns[:, 1:].ravel())
+        logit_offsets = logq_corrections(
+            log_p.to(self.precision), targets, *self._own_events(positions, columns)
+        )
+        return softmax_loss(users, items, logit_offsets, targets, self._weights(predicted, periods))
+
+    def positions(self, starts: np.ndarray) -> np.ndarray:
+        """[slices, span]: the events of these slices. The stream's end wraps around.
+
+        With a span of 3 in a stream of 10 events, starts [2, 9] give [[2, 3, 4], [9, 0, 1]].
+        """
+        return (starts[:, None] + np.arange(self.inputs.shape.span)) % len(self.data.events.items)
+
+    def candidates(
+        self, positions: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The batch's distinct catalogue rows, and each event's column among them.
+
+        Events on items [[8, 3, 8]] and a uniform draw of 5 give [3, 5, 8] and [[2, 0, 2]].
+        """
+        uniform = random.integers(len(self.data.items.keys), size=self.inputs.shape.uniform)
+        drawn = np.concatenate([self.data.events.items[positions].ravel(), uniform])
+        rows, columns = np.unique(drawn, return_inverse=True)
+        return rows, columns[: positions.size].reshape(positions.shape)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def _log_p(self, rows: np.ndarray) -> np.ndarray:
+        if self.estimator:
+            return self.estimator.observe(self.data.items.keys[rows])
+        return self.data.items.log_p[rows] * (self.inputs.settings.logq == "counts")
+
+    def _sample_queries(
+        self, positions: np.ndarray, random: np.random.Generator
+    ) -> AttentionBuckets:
+        users, times = self.data.events.users[positions], self.data.events.times[positions]
+        # Events after the stream's end wraps around are not later ones, so they get another user.
+        users = users + (positions < positions[:, :1]) * np.int64(1 << 32)
+        buckets = sample_queries(
+            self.towers.user.bucketizer, users, times, self.inputs.as_of, self.upcoming, random
+        )
+        return buckets.to(self.device)
+
+    def _item_vectors(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
+        """A new item has no id embedding, so ids are often dropped to train the other features."""
+        tower = self.towers.item
+        bags = self.data.items.bags.take(rows, len(tower.table.weight))
+        has_other_features = np.repeat(np.diff(bags.indptr), np.diff(bags.indptr)) > 1
+        has_other_features |= bool(self.data.features.widths)
+        chance = (
+            np.where(bags.indices < tower.tokens, TOKEN_DROPOUT, ID_DROPOUT) * has_other_features
+        )
+        vectors = self._tensor(self.data.items.vectors[rows]).float()
+        return tower(_drop_tokens(bags, chance, random), vectors)
+
+    def _context(self, positions: np.ndarray, random: np.random.Generator) -> csr_array | None:
+        if not len(self.data.context):
+            return None
+        bags = self.data.events.context.take(positions, len(self.data.context))
+        return _drop_tokens(bags, CONTEXT_DROPOUT, random)
+
+    def _own_events(self, positions: np.ndarray, columns: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Pairs of a query and its user's events in the slice: all, and those already seen."""
+        users = self.data.events.users[positions]
+        slices, queries, events = np.nonzero(users[:, 1:, None] == users[:, None])
+        own = np.stack([slices * self.inputs.shape.history + queries, columns[slices, events]])
+        return self._tensor(own), self._tensor(
+            own[:, (events <= queries) & self.inputs.exclude_seen]
+        )
+
+    def _weights(self, positions: np.ndarray, periods: np.ndarray) -> Tensor:
+        """Recent events count for more. They are drawn no more often, so p_j is untouched."""
+        events = self.data.events
+        weights = np.where(events.is_new[positions], 1, OLD_WEIGHT)
+        if self.upcoming:
+            age = 1 - periods / self.data.popularity.now
+            weights = weights * np.exp(-RECENCY * age) * RECENCY / -np.expm1(-RECENCY)
+        if self.inputs.exclude_seen:
+            weights = weights * ~events.is_repeat[positions]
+        return self._tensor((weights / len(positions)).astype(np.float32))
+
+
+def _drop_tokens(
+    bags: csr_array, chance: np.ndarray | float, random: np.random.Generator
+) -> csr_array:
+    bags.data *= random.random(bags.nnz) >= chance
+    bags.eliminate_zeros()
+    return bags

@@ -1,0 +1,205 @@
+"""The prepared tables, read in batches and written to local disk as arrays for training."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from twotower.features.vectors import vector_widths
+from twotower.features.vocabulary import Vocabulary
+from twotower.model.architecture import Hyperparameters, default_hyperparameters
+from twotower.model.item_tower import ItemFeatures
+from twotower.model.towers import Towers
+from twotower.store.parts import batches, read_column
+from twotower.training.disk_arrays import ArrayWriter, BagsWriter, MappedBags
+from twotower.training.inputs import TrainingInputs
+from twotower.training.popularity import Popularity
+from twotower.training.sampling import NEVER, in_stream, repeat_distances
+from twotower.version.counts import read_log_p
+from twotower.version.sequences import Holdout, Sequences, read_sequences
+
+SAMPLED_ITEMS = 200_000  # that the items' vocabulary is fitted to
+SAMPLED_EVENTS = 1_000_000  # that the context's vocabulary is fitted to
+MIN_EVENTS_FOR_ID = 2  # an item with fewer gets no id embedding
+MAX_ID_FLOATS = 1 << 26  # in all id embeddings together
+EARLY_STOPPING_USERS = 4000  # no more are collected once there are this many
+USERS_PER_BATCH = 4096
+PROBES = 8
+
+
+@dataclass(frozen=True)
+class EarlyStoppingUser:
+    """A user whose last events are held out, to tell when training stops improving."""
+
+    items: np.ndarray
+    times: np.ndarray
+    targets: np.ndarray
+    """The held-out items."""
+    at: int
+    """The time of the first held-out event."""
+    context: pa.RecordBatch
+
+
+@dataclass(frozen=True)
+class EventStream:
+    """The histories that training reads, end to end. Each field has an entry for each event."""
+
+    users: np.ndarray
+    items: np.ndarray
+    times: np.ndarray
+    is_new: np.ndarray
+    is_repeat: np.ndarray
+    """Whether the user has had this item before."""
+    context: MappedBags
+
+
+@dataclass(frozen=True)
+class ItemArrays:
+    """The catalogue. Each field has an entry for each row."""
+
+    keys: np.ndarray
+    log_p: np.ndarray
+    vectors: np.ndarray
+    bags: MappedBags
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    events: EventStream
+    items: ItemArrays
+    hyperparameters: Hyperparameters
+    """The parent's in a warm start, and otherwise the defaults."""
+    features: ItemFeatures
+    context: Vocabulary
+    popularity: Popularity
+    early_stopping_users: list[EarlyStoppingUser]
+    item_probes: pa.RecordBatch
+    """A few catalogue rows."""
+    user_probes: pa.RecordBatch
+    """A few rows of context."""
+
+
+def load(inputs: TrainingInputs, scratch: Path, parent: Towers | None) -> TrainingData:
+    hyperparameters = parent.hyperparameters if parent else default_hyperparameters()
+    keys = read_column(inputs.catalog, "key").to_numpy()
+    contexts = _sample_context(inputs.sequences)
+    context = Vocabulary.fit(contexts, parent.context if parent else None, hyperparameters.text)
+    popularity = _fit_popularity(inputs.sequences, len(keys), hyperparameters, scratch / "log")
+    step = len(keys) // SAMPLED_ITEMS + 1
+    sample = pa.concat_batches([_every(step, batch) for batch in batches(inputs.catalog)])
+    features = ItemFeatures(
+        Vocabulary.fit(
+            sample, parent.features.vocabulary if parent else None, hyperparameters.text
+        ),
+        np.unique(keys[_rows_with_ids(popularity.counts.sum(1), inputs.dim)]),
+        vector_widths(batches(inputs.catalog)),
+    )
+    probed = np.arange(PROBES) * len(contexts) // PROBES
+    return TrainingData(
+        events=_write_stream(inputs, context, scratch / "stream"),
+        items=_write_items(inputs, keys, features, scratch / "items"),
+        hyperparameters=hyperparameters,
+        features=features,
+        context=context,
+        popularity=popularity,
+        early_stopping_users=_sample_early_stopping_users(inputs),
+        item_probes=_every(len(sample) // PROBES + 1, sample),
+        user_probes=contexts.take(pa.array(probed, mask=probed >= len(contexts))),
+    )
+
+
+def _every(step: int, batch: pa.RecordBatch) -> pa.RecordBatch:
+    return batch.take(np.arange(0, len(batch), step))
+
+
+def _rows_with_ids(counts: np.ndarray, dim: int) -> np.ndarray:
+    rows = np.flatnonzero(counts >= MIN_EVENTS_FOR_ID)
+    return rows[np.argsort(-counts[rows], kind="stable")[: MAX_ID_FLOATS // dim]]
+
+
+def _sample_context(folder: Path) -> pa.RecordBatch:
+    """Users are in hash order, so the first are a fair sample."""
+    parts: list[pa.RecordBatch] = []
+    for sequences in read_sequences(folder, USERS_PER_BATCH):
+        events = sequences.events()
+        parts.append(sequences.context(events, np.flatnonzero(~events.held_out)))
+        if sum(map(len, parts)) > SAMPLED_EVENTS:
+            break
+    return pa.concat_batches(parts)
+
+
+def _fit_popularity(
+    folder: Path, rows: int, hyperparameters: Hyperparameters, scratch: Path
+) -> Popularity:
+    """From every event that is not held out, even those that a warm start's stream skips."""
+    items, times = ArrayWriter(scratch / "items"), ArrayWriter(scratch / "times")
+    for sequences in read_sequences(folder, USERS_PER_BATCH):
+        events = sequences.events()
+        items.append(events.items[~events.held_out])
+        times.append(events.times[~events.held_out])
+    return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters)
+
+
+def _write_items(
+    inputs: TrainingInputs, keys: np.ndarray, features: ItemFeatures, scratch: Path
+) -> ItemArrays:
+    bags, vectors = BagsWriter(scratch / "bags"), ArrayWriter(scratch / "vectors")
+    for batch in batches(inputs.catalog):
+        batch_bags, batch_vectors = features(batch)
+        bags.append(batch_bags)
+        vectors.append(batch_vectors.astype(np.float16))
+    return ItemArrays(keys, read_log_p(inputs.counts, keys), vectors.mapped(), bags.mapped())
+
+
+def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) -> EventStream:
+    users, items, times, is_new, is_repeat = (
+        ArrayWriter(scratch / name) for name in ("users", "items", "times", "is_new", "is_repeat")
+    )
+    bags, first_user = BagsWriter(scratch / "context"), 0
+    for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
+        events = sequences.events()
+        drawn = np.flatnonzero(in_stream(sequences, events, inputs.replay, inputs.sampling_seed))
+        users.append((first_user + events.users[drawn]).astype(np.int32))
+        items.append(events.items[drawn])
+        times.append(events.times[drawn])
+        is_new.append(events.is_new[drawn])
+        is_repeat.append(repeat_distances(events)[drawn] != NEVER)
+        if len(context):
+            bags.append(context.bags(sequences.context(events, drawn)))
+        first_user += len(sequences)
+    return EventStream(
+        users.mapped(),
+        items.mapped(),
+        times.mapped(),
+        is_new.mapped(),
+        is_repeat.mapped(),
+        bags.mapped(),
+    )
+
+
+def _sample_early_stopping_users(inputs: TrainingInputs) -> list[EarlyStoppingUser]:
+    users: list[EarlyStoppingUser] = []
+    for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
+        users += _early_stopping_users(sequences, inputs.exclude_seen)
+        if len(users) >= EARLY_STOPPING_USERS:
+            break
+    return users
+
+
+def _early_stopping_users(sequences: Sequences, exclude_seen: bool) -> Iterator[EarlyStoppingUser]:
+    events = sequences.events()
+    is_first = repeat_distances(events) == NEVER
+    for user in np.flatnonzero(sequences.in_holdout(Holdout.EARLY_STOPPING)):
+        own = np.arange(*np.searchsorted(events.users, [user, user + 1]))
+        past, held_out = own[~events.held_out[own]], own[events.held_out[own]]
+        targets = held_out[is_first[held_out]] if exclude_seen else held_out
+        if len(targets):
+            yield EarlyStoppingUser(
+                items=events.items[past],
+                times=events.times[past],
+                targets=events.items[targets],
+                at=int(events.times[held_out[0]]),
+                context=sequences.context(events, held_out[:1]),
+            )
