@@ -7,7 +7,7 @@ job failed even where spark-submit passes on neither its output nor its exit sta
 import logging
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 

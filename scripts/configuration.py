@@ -3,11 +3,12 @@
 import json
 from typing import Literal, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from pydantic.fields import FieldInfo
 
 from twotower.config import Config
 from twotower.config.inputs import Source
+from twotower.serving.request import EXPORT_K, LIST_OPTIONS, OPTIONS, Kind, Request
 
 HEAD = """\
 # Configuration
@@ -60,6 +61,16 @@ def table(title: str, fields: dict[str, FieldInfo]) -> str:
     )
 
 
+def request_rows() -> list[str]:
+    """[export] also takes the options of a request, as far as TOML can spell them."""
+    defaults = vars(Request(k=EXPORT_K))
+    return [
+        row(name, Field(defaults[name], description=OPTIONS[name].help))
+        for name in LIST_OPTIONS
+        if OPTIONS[name].kind is not Kind.FUNCTION
+    ]
+
+
 def page() -> str:
     top = Config.model_fields
     parts = [
@@ -72,6 +83,8 @@ def page() -> str:
             shared = Source.model_fields if issubclass(section, Source) else {}
             own = {key: one for key, one in section.model_fields.items() if key not in shared}
             parts.append(table(f"`[{name}]`", own))
+        if name == "export":
+            parts[-1] = "\n".join([parts[-1], *request_rows()])
     return "\n\n".join(parts) + "\n"
 
 

@@ -1,7 +1,7 @@
 """Whole nights and re-embeds, as the command runs them."""
 
-import os
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,11 @@ import pytest
 
 from tests.project import DAYS, Project, day, events_before, make_events, make_items
 from twotower import pipeline
+from twotower.release.decision import Mode
 from twotower.run import Run
 from twotower.steps.plan import plan_night
 from twotower.times import parse_as_of
+from twotower.version.stats import CountStats
 
 AS_OF = day(DAYS - 5)
 
@@ -91,21 +93,6 @@ def test_bad_input_exits_2_before_training_and_the_live_version_stays(project, f
     assert project.ask(user_id="u1").version == live and not project.store.runs.under_way()
 
 
-def test_the_version_id_follows_the_as_of_the_settings_and_the_files(tmp_path):
-    project = Project.create(tmp_path)
-
-    def name(as_of=AS_OF):
-        return plan_night(project.config, parse_as_of(as_of)).version
-
-    names = [name(), name(day(1))]
-    project.append("[gate]\ntolerance = 0.5\n")
-    assert name(f"{AS_OF}T01:00+01:00") == names[0]
-    project.append("[model]\ndim = 32\n")
-    names.append(name())
-    os.utime(project.folder / "events.parquet", (1, 1))
-    assert len({*names, name()}) == 4
-
-
 def test_an_input_that_changes_while_it_is_read_fails_the_step(project, monkeypatch):
     from twotower.steps import prepare
 
@@ -123,14 +110,16 @@ def test_of_two_attempts_at_a_step_the_first_to_finish_wins(tmp_path, monkeypatc
     config = Project.create(tmp_path).config
     run = Run(config, plan_night(config, parse_as_of(AS_OF)))
 
+    quick = CountStats(events=1, items=1)
+
     def slow(run, out):
-        monkeypatch.setattr("twotower.steps.count.count", lambda *_: {"by": "quick"})
+        monkeypatch.setattr("twotower.steps.count.count", lambda *_: quick)
         pipeline.run_step(run, "count")
-        return {"by": "slow"}
+        return CountStats(events=2, items=2)
 
     monkeypatch.setattr("twotower.steps.count.count", slow)
     pipeline.run_step(run, "count")
-    assert run.facts("count") == {"by": "quick"} and len(run.folder.folders()) == 1
+    assert run.stats("count", CountStats) == quick and len(run.folder.folders()) == 1
 
 
 def test_a_reembed_keeps_the_towers_and_follows_the_catalogue(project):
@@ -138,9 +127,7 @@ def test_a_reembed_keeps_the_towers_and_follows_the_catalogue(project):
     project.write("items.parquet", make_items(248).drop(index=0))
     project.append("[model]\ndim = 32\n")
     reply = project.cli("reembed")
-    assert reply["outcome"] == "promoted" and re.search(
-        "next night applies: .*model.dim", reply.err
-    )
+    assert reply["outcome"] == "promoted" and re.search("next night applies: dim", reply.err)
     files = project.store.manifest(project.live).files
     assert all(files[n] == file for n, file in parent.files.items() if n.startswith("towers/"))
     # The withdrawn item still speaks for its buyers, and new items of its taste come next.
@@ -156,7 +143,9 @@ def test_a_reembed_keeps_the_towers_and_follows_the_catalogue(project):
 def test_a_removed_user_is_in_no_file_of_the_next_night(project):
     gone = "u1234"
     assert not project.ask(user_id=gone).unknown_user
-    strangers = make_events(users=2).assign(user_id=[None] * 5 + ["u1"] * 7, item_id="nowhere")
+    strangers = make_events(users=2).assign(
+        user_id=[None] * 5 + ["u1"] * 6 + ["stranger"], item_id="nowhere"
+    )
     project.write("events.parquet", pd.concat([make_events().query("user_id != @gone"), strangers]))
     project.append("[prune]\nkeep = 0\ngrace_hours = 0\n")
     others = [project.folder / "store" / name / "mine" / "notes" for name in ("runs", "versions")]
@@ -172,18 +161,18 @@ def test_a_removed_user_is_in_no_file_of_the_next_night(project):
     assert not [file for file in kept if gone.encode() in file.read_bytes()]
     assert gone not in set(pd.read_parquet(f"{project.store.path(project.live)}/sequences").user_id)
 
-    # u1 has had the item that no catalogue listed until now.
+    # These two have had the item that no catalogue listed until now, and the second nothing else.
     project.write("items.parquet", make_items(241).replace({"00240": "nowhere"}))
     assert project.cli("reembed")["outcome"] == "promoted"
-    offered = ["nowhere" in project.ask(user_id=user, k=999).item_ids for user in ("u1", "u2")]
-    assert offered == [False, True]
+    lists = [project.ask(user_id=user, k=999).item_ids for user in ("u1", "stranger", "u2")]
+    assert ["nowhere" in items for items in lists] == [False, False, True]
 
 
 def test_a_backfill_is_kept_and_neither_starts_from_nor_faces_its_future(project):
     live = project.live
     reply = project.cli("run", "--as-of", day(DAYS - 8))
     assert (reply.status, reply["outcome"], project.live) == (0, "kept", live)
-    assert project.store.plan(reply["version"]).parent is None
+    assert project.store.plan(reply["version"]).warm_start is None
     checks = {check.name: check for check in project.store.verdict(reply["version"]).checks}
     assert checks["live version"].passed is None and "future" in checks["live version"].message
     assert project.cli("promote", reply["version"])["live"] == reply["version"]
@@ -197,3 +186,65 @@ def test_snapshots_may_replace_a_plain_catalogue_and_a_reembed_never_goes_back(p
     (project.folder / f"{day(DAYS)}.parquet").write_bytes(b"")
     reply = project.cli("reembed")
     assert reply.status == 2 and f"with any rows is of {day(DAYS - 1)}" in reply.err
+
+
+def test_departed_items_outlast_damage_to_the_live_version(project):
+    project.write("items.parquet", make_items()[8:])
+    assert project.cli("reembed")["outcome"] == "promoted"
+    (project.store.fetch(project.live).folder / "vectors.npy").write_bytes(b"torn")
+    assert project.cli("run", "--as-of", day(DAYS))["outcome"] == "promoted"
+    stats = project.store.manifest(project.live).stats.prepare
+    assert (stats.catalog.rows, stats.catalog.items, stats.events.count) == (240, 232, 9000)
+
+
+def test_a_backfill_has_the_same_contents_whatever_is_live(project):
+    project.write("items.parquet", make_items()[8:])  # the live version has all 240
+    alone = Project(shutil.copytree(project.folder, project.folder.with_name("alone")))
+    shutil.rmtree(alone.folder / "store")
+    contents = []
+    for each in (project, alone):
+        folder, manifest = each.store.fetch(each.cli("run", "--as-of", day(DAYS - 8))["version"])
+        same = [name for name in manifest.files if name.endswith((".npy", ".arrow", ".faiss"))]
+        contents.append((manifest.stats.prepare, {n: (folder / n).read_bytes() for n in same}))
+    assert contents[0] == contents[1] and contents[0][0].catalog.rows == 232
+
+
+def test_a_column_keeps_its_type_unless_the_config_declares_another(project):
+    """The live version has in_stock as true and false."""
+
+    def reembed(**columns):
+        project.write("items.parquet", make_items().assign(**columns))
+        return project.cli("reembed")
+
+    def passing(**where):
+        return len(project.ask(history=[], k=999, where=where).item_ids)
+
+    text = project.file.read_text().replace('["in_stock"]', '["in_stock", "stock"]')
+    project.file.write_text(text)
+    assert reembed(in_stock=1, stock=np.arange(240) % 2)["outcome"] == "promoted"
+    assert (passing(in_stock=True), passing(stock=True)) == (240, 120)
+    assert reembed(stock=np.arange(240) % 3)["outcome"] == "promoted"
+    assert (passing(stock=True), passing(stock=False), passing(stock={"gte": 2})) == (160, 80, 80)
+    refused = reembed(stock="plenty")
+    assert refused.status == 2 and '"plenty"' in refused.err and "types" in refused.err
+    project.file.write_text(text.replace("[catalog]", '[catalog]\ntypes = { stock = "text" }'))
+    assert project.cli("reembed")["outcome"] == "promoted" and passing(stock="plenty") == 240
+
+
+def test_a_table_with_no_files_is_known_by_its_content(spark, project):
+    def publish(items):
+        spark.createDataFrame(items).createOrReplaceTempView("shop_items")
+
+    project.file.write_text(
+        project.file.read_text().replace('path = "items.parquet"', 'table = "shop_items"')
+    )
+    publish(make_items())
+    night = Run(project.config, plan_night(project.config, parse_as_of(day(DAYS))))
+    assert plan_night(project.config, night.plan.as_of).version == night.plan.version
+    pipeline.Pipeline().build(night)
+    publish(make_items()[1:])
+    assert plan_night(project.config, night.plan.as_of).version != night.plan.version
+    assert project.cli("reembed")["outcome"] == "promoted"
+    assert pipeline.Pipeline().release(night, "a test", Mode.AUTOMATIC).outcome == "promoted"
+    assert project.store.plan(project.live).as_of == night.plan.as_of
+    assert "00000" not in project.ask(history=[], k=999).item_ids

@@ -12,23 +12,23 @@ from pyspark.sql import DataFrame, SparkSession
 
 from twotower.columns import Role, input_columns
 from twotower.config import Config
-from twotower.version.spec import PinnedEncoder
 from twotower.errors import InputError
 from twotower.features.tokens import words
 from twotower.features.vocabulary import Vocabulary
 from twotower.index.choose import choose
+from twotower.model.architecture import default_dim
 from twotower.model.item_tower import ItemFeatures, ItemTower
-from twotower.model.job import default_dim
 from twotower.spark import column, session, short_failures
 from twotower.steps.embed import BATCH
 from twotower.steps.encode import pin_encoders
 from twotower.steps.encode.job import encode_parts, items_per_task
 from twotower.steps.plan import input_files
-from twotower.version.catalog_writer import as_listed, write_catalog
+from twotower.steps.prepare.inputs import read_catalog
 from twotower.store.folder import Folder
 from twotower.tables.files import newest_snapshot
-from twotower.steps.prepare.inputs import read_catalog
 from twotower.times import now
+from twotower.version.catalog_writer import as_listed, write_catalog
+from twotower.version.spec import PinnedEncoder
 
 TOWER_SAMPLE = 12 * BATCH
 

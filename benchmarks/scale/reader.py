@@ -14,9 +14,9 @@ from benchmarks.scale.pipeline import live
 from twotower.serving.request import Request
 from twotower.serving.retriever import Retriever
 from twotower.serving.user_vectors import user_vectors
-from twotower.version.users import History
 from twotower.serving.version import Version
 from twotower.store.parts import read_column
+from twotower.version.users import History
 
 USERS = 1000
 CHECKED = 50  # users whose answers are compared with the exact ones, for each filter

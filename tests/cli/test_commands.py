@@ -69,7 +69,7 @@ def test_recommend_prints_a_table_of_titles(first_night):
 def test_estimate_counts_words_and_prices_them(first_night):
     reply = first_night.cli("estimate", "--price-per-million-tokens", "1000")
     assert (reply["items"], reply["tokens"], reply["cost"]) == (240, 720, pytest.approx(0.72))
-    built = first_night.store.manifest(first_night.live).facts["index"]["bytes"]
+    built = first_night.store.manifest(first_night.live).stats.index.bytes
     assert reply["index_bytes"] == pytest.approx(built, rel=0.05) and reply["seconds"] > 0
 
 
@@ -109,3 +109,14 @@ def test_a_wheel_runs_a_quiet_night_and_a_git_url_installs_the_same(tmp_path):
     )
     assert "WARN" not in done.stderr and len(done.stderr.splitlines()) < 16, done.stderr
     assert {p.name for p in project.folder.iterdir() if p.is_dir()} == {"store", "work"}
+
+
+def test_status_names_a_damaged_log_entry_and_a_lost_version(second_night, first_night, tmp_path):
+    project = Project(shutil.copytree(second_night.folder, tmp_path / "project"))
+    (project.folder / "store/log/0000000001.json").write_bytes(b"")
+    shutil.rmtree(project.store.path(first_night.live))
+    status = project.cli("status")
+    assert status.status == 0 and "0000000001.json: this log entry is missing or" in status.err
+    assert [entry["number"] for entry in status["log"]] == [2]
+    lost, live = status["versions"]
+    assert "has no version" in lost["state"] and live["state"] == "live"

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from tests.project import DAYS, Project, day, make_events, make_items
-from twotower import Retriever
+from twotower import Retriever, pipeline
 from twotower.version.verdict import Check
 
 
@@ -39,14 +39,12 @@ def test_a_refusal_fails_the_run_at_once_and_prune_still_runs(project, built, ru
 def test_one_event_for_a_release_even_if_promote_dies_after_the_log_write(
     project, built, run_dag, monkeypatch
 ):
-    from twotower.dags import tasks
-
-    def promote_and_die(run, reason, promote=tasks.promote):
-        if promote(run, reason).release:
+    def promote_and_die(*arguments, promote=pipeline.promote):
+        if (outcome := promote(*arguments)).release:
             raise OSError("the worker's disk went away")
-        return promote(run, reason)
+        return outcome
 
-    monkeypatch.setattr(tasks, "promote", promote_and_die)
+    monkeypatch.setattr(pipeline, "promote", promote_and_die)
     run = run_dag(project)
     assert (run.state, run.tries["promote"], project.live) == ("success", 2, built)
     assert run.events == [{"version": built, "was": None, "release": 1}]
@@ -106,7 +104,7 @@ def test_a_job_that_seals_nothing_fails_after_its_retries(tmp_path, run_dag, sub
     with pytest.MonkeyPatch.context() as patch:
         if fault == "silent":
             patch.setattr(ConfiguredHook, "submit", lambda *_: None)
-        patch.setattr("twotower.jobs.order.run_step", crash if fault == "crash" else lambda *_: 0)
+        patch.setattr("twotower.jobs.mailbox.run_job", crash if fault == "crash" else lambda *_: 0)
         run = run_dag(Project.create(tmp_path), as_of=day(DAYS))
     assert (run.state, run.tasks["prepare"], run.tries["prepare"]) == ("failed", "failed", 2)
     assert run.tasks["count"] == "upstream_failed"
@@ -129,7 +127,8 @@ def test_an_overtaken_night_catches_up_and_exports_what_went_live(
     monkeypatch.setattr(tasks, "validate", validate_late)
     run = run_dag(project, as_of=day(DAYS))
 
-    assert submitted == ["prepare", "count", "train", "embed", "index", "catch_up", "export"]
+    night = ["prepare", "count", "train", "embed", "index"]
+    assert submitted == [*night, "prepare", "embed", "index", "export"]
     assert run.state == "success"
     assert [(e["version"], e["was"]) for e in run.events] == [(project.live, reembeds[0])]
     assert f"{project.store.plan(project.live).as_of:%Y-%m-%d}" == day(DAYS)
@@ -149,5 +148,16 @@ def test_a_reembed_runs_a_step_that_its_plan_needs_and_its_dag_lacks(
     run = run_dag(project, "reembed")
 
     assert (run.state, submitted) == ("success", ["prepare", "embed", "index"])
-    assert project.store.plan(project.live).parent == parent
+    assert project.store.plan(project.live).reembeds == parent
     assert run.events == [{"version": project.live, "was": parent, "release": 2}]
+
+
+def test_a_run_that_is_cleared_after_its_export_failed_exports(project, built, run_dag, submitted):
+    project.append("[export]\nk = 1\n")
+    (project.folder / "exports").write_text("a file, where the folder should be")
+    failed = run_dag(project)
+    assert (failed.state, failed.tasks["export"], project.live) == ("failed", "failed", built)
+    (project.folder / "exports").unlink()
+    again = run_dag(project)
+    assert (again.state, again.tasks["export"], again.events) == ("success", "success", [])
+    assert (project.folder / "exports" / "LIVE").read_text() == f"{built}\n"

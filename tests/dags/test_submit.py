@@ -82,7 +82,7 @@ def test_properties_reach_java_unchanged_and_stay_off_the_command_line(submit, t
     assert read.apply("spark.sql.session.timeZone") == "UTC"
 
 
-def test_an_order_carries_the_config_without_sparks_properties(tmp_path):
+def test_a_request_carries_the_config_without_sparks_properties(tmp_path):
     more = '[gate]\nshift = 0.5\n[spark.conf]\n"spark.x" = "hunter2"\n'
     config = Project.create(tmp_path, more=more).config
     with posted(JobRequest(config=config, version="v")) as box:

@@ -12,7 +12,7 @@ import pytest
 from tests.project import Project, make_items
 from twotower import jobs
 from twotower.config.schedule import Schedule
-from twotower.pipeline import BUILD
+from twotower.pipeline import BUILDING_STEPS
 
 MIDNIGHT = datetime(2024, 3, 1, tzinfo=UTC)
 LATER = datetime(2024, 5, 6, 7, 8, 9, 123456, tzinfo=UTC)
@@ -53,15 +53,13 @@ def test_each_step_is_a_task_and_the_spark_steps_have_a_job(tmp_path):
         "announce export prune"
     )
     assert " ".join(task.task_id for task in reembed.topological_sort()) == (
-        "plan prepare embed index publish validate promote announce prune"
+        "plan prepare embed index publish validate promote announce export prune"
     )
     assert isinstance(nightly.get_task("embed"), SparkSubmitOperator)
     assert nightly.get_task("wait").reschedule
     assert not any(task.template_fields for task in nightly.tasks + reembed.tasks)
-    for step in BUILD:
-        assert (
-            f'build("{step.name}")' in Path(jobs.__file__).with_name(f"{step.name}.py").read_text()
-        )
+    for job in (*BUILDING_STEPS, "export"):
+        assert f'main("{job}")' in Path(jobs.__file__).with_name(f"{job}.py").read_text()
 
 
 @pytest.mark.parametrize(("every", "hours"), [("day", 24), ("hour", 1)])

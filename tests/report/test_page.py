@@ -11,6 +11,7 @@ import pytest
 from tests.project import HOSTILE
 from twotower.report import page
 from twotower.report.charts import Chart, Line
+from twotower.version.verdict import PopularityBand
 
 
 class Page(HTMLParser):
@@ -46,26 +47,28 @@ def test_it_shows_the_verdicts_and_titles_stay_text(second_night, tmp_path):
     assert f"{verdict.quality.live:.3f}of the live version" in shown.text
     assert HOSTILE in shown.text and not {"script", "img", "src", "href"} & set(shown.tags)
     assert shown.tags.count("polyline") >= 2  # the model and the bestsellers, over the nights
-    assert "shuns" not in shown.text
+    assert "too few bestsellers" not in shown.text
 
 
 def test_the_bands_add_up(second_night):
-    facts = second_night.store.verdict(second_night.live).facts
+    lists = second_night.store.verdict(second_night.live).lists
     # 240 items have events and 8 are new.
-    assert [band["items"] for band in facts["bands"]] == [3, 21, 216, 8]
+    assert [band.items for band in lists.bands] == [3, 21, 216, 8]
     for share in ("events", "shown"):
-        assert sum(band[share] for band in facts["bands"]) == pytest.approx(1)
-    recall = sum(band["events"] * (band["recall"] or 0) for band in facts["bands"])
+        assert sum(getattr(band, share) for band in lists.bands) == pytest.approx(1)
+    recall = sum(band.events * (band.recall or 0) for band in lists.bands)
     assert recall == pytest.approx(second_night.store.verdict(second_night.live).quality.recall)
-    assert 0 < facts["changed"] < 0.6
+    assert 0 < lists.changed < 0.6
 
 
-def test_a_model_that_shuns_the_bestsellers_is_pointed_at_the_correction(first_night):
+def test_a_model_that_shows_too_few_bestsellers_is_pointed_at_the_correction(first_night):
     store = first_night.store
     verdict = store.verdict(first_night.live)
-    verdict.facts["bands"][0] |= {"targets": 100, "events": 0.3, "shown": 0.1, "recall": 0.2}
+    verdict.lists.bands[0] = PopularityBand(
+        name="", items=3, targets=100, events=0.3, shown=0.1, recall=0.2
+    )
     text = Page(page(store.manifest(first_night.live), verdict)).text
-    assert "shuns the bestsellers" in text and "logQ correction" in text
+    assert "shows too few bestsellers" in text and "logQ correction" in text
 
 
 def test_a_version_that_was_never_judged_gets_its_report_on_request(project, tmp_path):

@@ -7,6 +7,6 @@ import pytest
 def processes():
     """Starts children that have imported torch and Spark's Python side already."""
     context = multiprocessing.get_context("forkserver")
-    steps = ("train", "index", "validate.gate")
-    context.set_forkserver_preload([f"twotower.steps.{name}" for name in steps])
+    heavy = ("steps.train", "steps.index", "release.gate", "report", "pipeline")
+    context.set_forkserver_preload([f"twotower.{name}" for name in heavy])
     return context

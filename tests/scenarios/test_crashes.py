@@ -17,13 +17,14 @@ import pytest
 from tests.project import DAYS, day
 from twotower import Retriever
 from twotower.config import load_config
-from twotower.pipeline import release, run_step
+from twotower.pipeline import Pipeline, run_step
+from twotower.release.decision import Mode
 from twotower.run import Run
 from twotower.steps.plan import plan_night
 from twotower.steps.prune import prune
 from twotower.steps.validate import validate
-from twotower.version.store import Store
 from twotower.times import parse_as_of
+from twotower.version.store import Store
 
 AS_OF = day(DAYS - 4)
 # Kills in the short form and in the full one. Spark's steps get few, for each starts a JVM.
@@ -41,7 +42,7 @@ def step(file, name, version):
     run = Run(config, Store(config.store).plan(version))
     last = {
         "validate": lambda: validate(run),
-        "promote": lambda: release(run, "a drill"),
+        "promote": lambda: Pipeline().release(run, "a drill", Mode.AUTOMATIC),
         "prune": lambda: prune(config, after=version),
     }
     last.get(name, lambda: run_step(run, name))()

@@ -1,20 +1,23 @@
-"""Eight processes promote, roll back and prune at the same moment, round after round."""
+"""Eight processes promote, roll back and prune at the same moment, round after round.
+
+Every version is a copy of a real one, and every promotion goes through the real gate.
+"""
 
 import os
 import random
 from collections import Counter
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from itertools import pairwise
-from unittest import mock
 
-from tests.versions import named, plan_of, seal
-from twotower.config import Config
-from twotower.errors import DamagedError, InputError, TwoTowerError
+from tests.versions import copy_version, named
+from twotower.errors import DamagedError, InputError, RefusedError, TwoTowerError
+from twotower.pipeline import Pipeline
+from twotower.release.actions import resume, rollback
+from twotower.release.decision import Mode
 from twotower.run import Run
-from twotower.steps.promote import promote
 from twotower.steps.prune import prune
-from twotower.release.actions import rollback
-from twotower.release.actions import resume
+from twotower.version.plan import Night
 from twotower.version.store import Store
 
 PROCESSES = 8
@@ -31,43 +34,52 @@ def assert_live_is_whole(store):
 
 @contextmanager
 def unless_pruned(store, name):
-    """A version that prune has claimed may be half deleted by the time it is checked."""
+    """A version that prune has claimed may be half deleted by the time it is judged."""
     try:
         yield
-    except DamagedError:
+    except (DamagedError, OSError):
         assert store.was_pruned(name)
 
 
-def racer(environment, config, scratch, number, rounds, barrier, told):
-    """The versions are one file each, so there is nothing for the gate to judge."""
-    os.environ.update(environment)  # the S3 server may be younger than the fork server
-    store, rng, releases = Store(config.store), random.Random(number), []
+def spoilt(original):
+    """Files that make a version's index another than its record says, so the gate refuses it."""
+    folder = original.fetch(original.live()).folder
+    return {"index.faiss": folder / "slots.npy"}
 
-    def release(plan, by_hand):
-        with mock.patch("twotower.steps.validate.gate.check_integrity", Store.check):
-            outcome = promote(Run(config, plan), name, by_hand, force=True)
+
+def racer(environment, config, original, number, rounds, barrier, told):
+    os.environ.update(environment)  # the S3 server may be younger than the fork server
+    store, original, rng = Store(config.store), Store(original), random.Random(number)
+    template, releases = original.plan(original.live()), []
+
+    def release(plan, mode):
+        outcome = Pipeline().release(Run(config, plan), name, mode)
         releases.extend([(outcome.release, plan.version, name)] if outcome.release else [])
 
     try:
-        for day in range(rounds):
-            name, action = named(f"r{day}-p{number}"), rng.choice("nnhhrrpps")
-            if action == "n":
-                store.runs.begin(plan_of(name, day))
-                plan = seal(store, scratch, name, day=day)
-            barrier.wait(120)
+        for turn in range(rounds):
+            action = rng.choice(["night", "by hand", "rollback", "prune"] * 2 + ["resume", "bad"])
+            name = named(f"{action.replace(' ', '-')}-r{turn}-p{number}")
+            if action in ("night", "bad"):
+                night = Night(template.as_of, template.night.planned_at + timedelta(seconds=turn))
+                store.runs.begin(template.model_copy(update={"version": name}))
+                files = spoilt(original) if action == "bad" else None
+                plan = copy_version(original, store, name, files, night=night)
+            barrier.wait(600)
             with suppress(InputError):  # nothing to roll back to, or a version that prune took
-                if action == "n":
-                    release(plan, by_hand=False)
+                if action in ("night", "bad"):
+                    with suppress(*[RefusedError] * (action == "bad")):
+                        release(plan, Mode.AUTOMATIC)
                     store.runs.end(name)
-                elif action == "h" and (names := store.names()):
-                    with unless_pruned(store, chosen := rng.choice(names)):
-                        release(store.manifest(chosen).plan, by_hand=True)
-                elif action == "r":
+                elif action == "by hand" and (names := store.names()):
+                    with unless_pruned(store, chosen := rng.choice(names)), suppress(RefusedError):
+                        release(store.manifest(chosen).plan, Mode.BY_HAND)
+                elif action == "rollback":
                     entry = rollback(store, name)
                     releases.append((entry.number, entry.live, name))
-                elif action == "p":
+                elif action == "prune" and store.log.live():
                     prune(config)
-                elif action == "s":
+                elif action == "resume":
                     resume(store, name)
             assert_live_is_whole(store)
     except BaseException:
@@ -77,20 +89,25 @@ def racer(environment, config, scratch, number, rounds, barrier, told):
         told.put(releases)
 
 
-def test_no_release_is_lost_and_no_live_version_deleted(location, tmp_path, full, processes):
-    rounds = {False: (20, 200), True: (4, 20)}["://" in location][full]
-    settings = {"events": {"path": "/events"}, "prune": {"keep": 2, "grace_hours": 0}}
-    config = Config(store=location, workdir=str(tmp_path / "work"), **settings)
+def test_no_release_is_lost_and_no_live_version_deleted(
+    first_night, location, tmp_path, full, processes
+):
+    rounds = {False: (12, 200), True: (4, 20)}["://" in location][full]
+    prune_at_once = first_night.config.prune.model_copy(update={"keep": 2, "grace_hours": 0})
+    places = {"store": location, "workdir": str(tmp_path / "work"), "prune": prune_at_once}
+    shared = (
+        dict(os.environ),
+        first_night.config.model_copy(update=places),
+        first_night.config.store,
+    )
     barrier, told = processes.Barrier(PROCESSES), processes.Queue()
     racers = [
-        processes.Process(
-            target=racer, args=(dict(os.environ), config, tmp_path, n, rounds, barrier, told)
-        )
+        processes.Process(target=racer, args=(*shared, n, rounds, barrier, told))
         for n in range(PROCESSES)
     ]
     for process in racers:
         process.start()
-    claimed = sorted(release for _ in racers for release in told.get(timeout=1200))
+    claimed = sorted(release for _ in racers for release in told.get(timeout=3000))
     for process in racers:
         process.join()
     assert [process.exitcode for process in racers] == [0] * PROCESSES
@@ -100,11 +117,13 @@ def test_no_release_is_lost_and_no_live_version_deleted(location, tmp_path, full
     moves = [entry for entry in log if entry.action in ("promote", "rollback")]
     assert claimed == [(entry.number, entry.live, entry.reason) for entry in moves]
     assert all(later.was == earlier.live for earlier, later in pairwise(log))
+    assert not [entry for entry in log if "-bad-" in entry.live]
     doomed = set()
     for entry in log:
         doomed |= set(entry.doomed)
         assert not doomed & {entry.live, *entry.targets}
-    assert all(store.fetch(name) for name in (log[-1].live, *log[-1].targets))
+    for name in (log[-1].live, *log[-1].targets):
+        assert store.fetch(name) and not store.verdict(name).failed
     actions = Counter(entry.action for entry in log)
     assert actions["promote"] and actions["rollback"]
     print(f"\n{rounds} rounds in {location}: {dict(actions)}, {len(doomed)} versions deleted")

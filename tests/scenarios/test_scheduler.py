@@ -19,7 +19,7 @@ import psutil
 from tests.project import DAYS, START, Project, make_events, make_items
 from tests.servers import free_ports, wait_for
 from twotower import Retriever
-from twotower.pipeline import build, run_step
+from twotower.pipeline import Pipeline, run_step
 from twotower.run import Run
 from twotower.steps.plan import plan_night
 
@@ -115,7 +115,7 @@ def seal_beforehand(project, moments):
     for step in ("prepare", "count", "train", "embed"):
         run_step(runs[0], step)
     for run in runs[1:]:
-        build(run)
+        Pipeline().build(run)
 
 
 def test_overlapping_runs_leave_the_newest_as_of_live(tmp_path, full, request):
@@ -164,7 +164,7 @@ def check_the_night(airflow, project, days, triggered_as_of):
     newest = triggered_as_of or datetime.fromisoformat(manual["run_after"]).replace(microsecond=0)
     manifests = {m.plan.as_of: m for m in map(store.manifest, store.names())}
     assert sorted(manifests) == [*days, newest]
-    assert [manifests[day].facts["prepare"]["items"] for day in days] == [247, 248, 249, 250]
+    assert [manifests[day].stats.prepare.catalog.items for day in days] == [247, 248, 249, 250]
 
     releases = [entry for entry in store.log.tail(99) if entry.action == "promote"]
     released = [store.plan(entry.live).as_of for entry in releases]
@@ -183,4 +183,4 @@ def check_a_catalog_event_starts_a_reembed(airflow, project, today):
     airflow.client.post("/api/v2/assets/events", json={"asset_id": asset["id"]}).raise_for_status()
     airflow.until(lambda: [run["state"] for run in airflow.runs(REEMBED)] == ["success"])
     manifest = project.store.manifest(project.live)
-    assert (manifest.plan.parent, manifest.facts["prepare"]["items"]) == (parent, 260)
+    assert (manifest.plan.reembeds, manifest.stats.prepare.catalog.items) == (parent, 260)

@@ -41,7 +41,7 @@ def test_swaps_fail_no_request_mix_no_versions_and_free_the_old_ones(second_nigh
             askers = [pool.submit(ask) for _ in range(4)]
             try:
                 for name in names * (swaps // 2):
-                    opened.append(weakref.ref(retriever.current.lists))
+                    opened.append(weakref.ref(retriever.current.index))
                     release(store, name)
                     wait_for(lambda name=name: retriever.version == name)
                     memory.append(psutil.Process().memory_info().rss / 1e6)

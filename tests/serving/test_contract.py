@@ -60,7 +60,7 @@ def history_of(user):
     "options",
     [
         {"k": 20},
-        {"k": 20, "rank": False, "exclude_seen": False, "where": {"in_stock": True}},
+        {"k": 20, "rank": False, "exclude_seen": False, "where": {"in_stock": {"ne": False}}},
         {"k": 8, "max_per": {"taste": 3}, "diversity": 0.3, "exclude": ["00009", "nowhere"]},
     ],
 )

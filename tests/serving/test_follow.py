@@ -13,7 +13,8 @@ from tests.servers import wait_for
 from tests.versions import copy_version, release
 from twotower import Retriever, TwoTowerError
 from twotower.errors import DamagedError
-from twotower.serving.version import Version
+from twotower.serving.version import open_version
+from twotower.version.store import Store
 
 HISTORY = ["00001", "00009"]
 
@@ -54,10 +55,10 @@ def test_a_request_never_waits_for_a_version_that_is_loading(project, monkeypatc
     def slowly(*arguments):
         loading.set()
         go_on.wait(60)
-        return Version(*arguments)
+        return open_version(*arguments)
 
     with Retriever(store.location, poll_seconds=0.01) as retriever:
-        monkeypatch.setattr("twotower.serving.retriever.Version", slowly)
+        monkeypatch.setattr("twotower.serving.retriever.open_version", slowly)
         release(store, "second")
         assert loading.wait(60)
         assert retriever.recommend(HISTORY).version == first
@@ -85,14 +86,27 @@ def test_the_old_version_outlasts_a_damaged_release_and_a_lost_store(project):
         eventually(lambda: retriever.version == "second")
 
 
-@pytest.mark.parametrize("name", ["towers/user.safetensors", "index.faiss"])
+@pytest.mark.parametrize(
+    "name", ["towers/user.safetensors", "towers/item.safetensors", "index.faiss"]
+)
 def test_an_index_and_towers_of_different_builds_are_refused_even_if_whole(project, name):
-    folder, manifest = project.store.fetch(project.live)
-    content = bytearray((folder / name).read_bytes())
+    content = bytearray((project.store.fetch(project.live).folder / name).read_bytes())
     content[-20] ^= 1
-    (folder / name).write_bytes(content)
+    (project.folder / "other").write_bytes(content)
+    copy_version(project.store, project.store, "mixed", {name: project.folder / "other"})
     with pytest.raises(DamagedError, match="do not belong together"):
-        Version(folder, manifest.plan)
+        Retriever(project.config.store, "mixed")
+
+
+def test_a_reader_fetches_and_verifies_only_what_serving_needs(second_night, location):
+    store = Store(location)
+    copy_version(second_night.store, store, "copy")
+    unneeded = ("catalog/", "sequences/", "counts/", "towers/item", "towers/training")
+    for name in store.manifest("copy").files:
+        if name.startswith(unneeded):
+            store.objects.delete(f"versions/copy/{name}")
+    found = Retriever(location, "copy").recommend(user_id="u1", reasons=True)
+    assert found.item_ids == second_night.ask(user_id="u1").item_ids
 
 
 def test_closing_or_dropping_it_ends_its_thread(first_night):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.project import make_items
 from twotower import Retriever, TwoTowerError
 from twotower.index.exact import Hits
-from twotower.serving.ranking.diversity import choose
+from twotower.serving.ranking.diversity import select
 
 ITEMS = make_items().set_index("item_id")
 
@@ -36,8 +36,8 @@ def test_mmr_on_a_case_worked_by_hand():
     hits = Hits(np.arange(4), np.array([1.0, 0.9, 0.5, 0.0], np.float32))
     tastes = np.array([[1, 0], [1, 0], [0, 1], [-1, 0]], np.float16)
     # After item 0, at one half: 0.45 - 0.5, 0.25 - 0 and 0 + 0.5. Then -0.05 against 0.25.
-    assert choose(hits, 3, [], 0.5, tastes).rows.tolist() == [0, 3, 2]
-    assert choose(hits, 3, [], 0.05, tastes).rows.tolist() == [0, 1, 2]
+    assert select(hits, 3, [], 0.5, tastes).rows.tolist() == [0, 3, 2]
+    assert select(hits, 3, [], 0.05, tastes).rows.tolist() == [0, 1, 2]
 
 
 def test_diversity_brings_other_tastes_and_keeps_the_filter(retriever):
@@ -75,6 +75,7 @@ def test_a_scorer_orders_the_candidates(retriever):
         ({"max_per": {"title": 1}}, "neither categorical nor filterable"),
         ({"max_per": {"taste": 0}}, "max_per.taste"),
         ({"diversity": 2}, "diversity"),
+        ({"wher": {}}, "wher: no such option. The options are history, "),
         ({"k": -1}, "k: found -1"),
         ({"history": "00001"}, "a list"),
         ({"history": [1]}, "ids as text"),

@@ -11,7 +11,7 @@ def test_the_counts_are_those_of_the_events_that_training_reads(first_night):
             expected[ids[row]] += 1
     counts = pq.read_table(version / "counts").to_pandas().set_index("item_id")
     assert counts["count"].to_dict() == expected
-    assert manifest.facts["train"]["events"] == sum(expected.values())
-    assert manifest.facts["train"]["events"] < manifest.facts["prepare"]["events"]
+    assert manifest.stats.train.events == sum(expected.values())
+    assert manifest.stats.train.events < manifest.stats.prepare.events.count
     assert counts.log_p.between(-10, 0).all()
     assert counts.log_p.corr(counts["count"], "spearman") > 0.95

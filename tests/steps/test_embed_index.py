@@ -38,8 +38,8 @@ def test_an_approximate_index_is_built_on_the_executors_and_verified(project):
     project.write("items.parquet", items)
     project.file.write_text(project.file.read_text() + "[index]\nexact_up_to = 0\nk = 50\n")
     assert project.cli("reembed")["outcome"] == "promoted"
-    facts = project.store.manifest(project.live).facts["index"]
-    assert facts["kind"] == "IVF,SQ8" and facts["recall"] >= 0.95 and len(facts["curve"]) > 1
+    stats = project.store.manifest(project.live).stats.index
+    assert stats.kind == "IVF,SQ8" and stats.recall >= 0.95 and len(stats.curve) > 1
     with Retriever(project.config.store) as retriever:
         everything = retriever.recommend([], k=10_000).item_ids
         sold_out = retriever.recommend(["00001"], k=10_000, where={"in_stock": False}).item_ids

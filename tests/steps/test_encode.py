@@ -29,17 +29,18 @@ def test_a_night_encodes_everything_and_a_reembed_only_what_changed(spark, tmp_p
 
     assert project.cli("run", "--as-of", day(DAYS))["outcome"] == "promoted"
     night = project.store.manifest(project.live)
-    assert night.plan.encoders == {kind: checksum(folder) for kind, folder in pins.items()}
-    text, image = (night.facts["encode"][kind] for kind in pins)
-    assert (text["encoded"], text["without"]) == (240, 0)
-    assert (image["encoded"], image["without"]) == (len(COLOURS) + 1, 3)
+    revisions = {kind: pinned.revision for kind, pinned in night.plan.spec.towers.encoders.items()}
+    assert revisions == {kind: checksum(folder) for kind, folder in pins.items()}
+    text, image = night.stats.encode.text, night.stats.encode.image
+    assert (text.encoded, text.without) == (240, 0)
+    assert (image.encoded, image.without) == (len(COLOURS) + 1, 3)
 
     items.loc[0, "title"] = "garden thing 9 9"
     project.write("items.parquet", items)
     (tmp_path / "red.png").write_bytes(picture("darkred"))
     assert project.cli("reembed")["outcome"] == "promoted"
-    facts = project.store.manifest(project.live).facts["encode"]
-    assert facts["text"]["encoded"] == facts["image"]["encoded"] == 1
+    stats = project.store.manifest(project.live).stats.encode
+    assert stats.text.encoded == stats.image.encoded == 1
     with Retriever(project.config.store) as retriever:
         found = retriever.recommend(["00005", "00013"], k=28).item_ids
     assert "00237" in found  # its picture is broken

@@ -12,9 +12,12 @@ from tests.versions import plan_of
 from twotower.pipeline import run_step
 from twotower.run import Run
 from twotower.steps.plan import plan_night
-from twotower.steps.prepare.catalog import with_departed
+from twotower.steps.prepare.departed import with_departed
 from twotower.steps.prepare.renumber import new_rows
 from twotower.times import parse_as_of
+from twotower.version.catalog import CatalogTable
+from twotower.version.plan import CatalogState
+from twotower.version.stats import PrepareStats
 
 AS_OF = pd.Timestamp(day(DAYS - 5), tz="UTC")
 
@@ -33,7 +36,7 @@ def prepared(spark, tmp_path_factory):
     run = Run(config, plan_night(config, parse_as_of(day(DAYS - 5))))
     run_step(run, "prepare")
     tables = (pd.read_parquet(run.part(name).path) for name in ("catalog", "sequences"))
-    return events[7:][events[7:].timestamp < AS_OF], run.facts("prepare"), *tables
+    return events[7:][events[7:].timestamp < AS_OF], run.stats("prepare", PrepareStats), *tables
 
 
 def group(user):
@@ -57,9 +60,9 @@ def test_sequences_hold_exactly_the_events_before_the_as_of_in_time_order(prepar
 
 
 def test_rows_left_out_are_counted_by_reason(prepared):
-    events, facts, *_ = prepared
-    assert facts["left_out"] == {"no user": 3, "no item": 0, "item never in the catalogue": 4}
-    assert (facts["events"], facts["users"]) == (len(events), events.user_id.nunique())
+    events, stats, *_ = prepared
+    assert stats.events.left_out == {"no user": 3, "no item": 0, "item never in the catalogue": 4}
+    assert (stats.events.count, stats.users) == (len(events), events.user_id.nunique())
 
 
 def test_a_fixed_sample_of_users_holds_out_its_whole_last_basket(prepared):
@@ -91,12 +94,16 @@ def test_ids_that_share_a_key_keep_their_own_histories(tmp_path):
     for name, keys, ids in [("old", [1, 5, 9], "acd"), ("new", [0, 1, 5, 5, 9], "zabcd")]:
         (tmp_path / name).mkdir()
         pd.DataFrame({"key": keys, "item_id": list(ids)}).to_parquet(tmp_path / name / "0.parquet")
-    assert new_rows(tmp_path / "old", tmp_path / "new").tolist() == [1, 3, 4]
+    assert new_rows(CatalogTable(tmp_path / "old"), CatalogTable(tmp_path / "new")).tolist() == [
+        1,
+        3,
+        4,
+    ]
 
 
 @pytest.mark.parametrize(("today", "kept"), [([3.0, 4.0], [1.0, 2.0]), ([3.0], None)])
 def test_a_departed_item_stays_for_its_events_or_a_week_with_a_vector_that_fits(spark, today, kept):
-    plan = plan_of("v", catalog_time=plan_of("v").as_of)
+    plan = plan_of("v", catalog=CatalogState(fingerprint="", read_at=plan_of("v").as_of))
     now = plan.as_of.timestamp()
     days = {"just gone": None, "may have sold": 6, "sold": 8, "never sold": 8}
     remembered = spark.createDataFrame(

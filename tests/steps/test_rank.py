@@ -8,10 +8,11 @@ import pytest
 
 from tests.project import DAYS, START, Project, day, make_items
 from twotower.index.exact import Hits
-from twotower.version.activity import Activity, write_activity
-from twotower.serving.ranking.features import Crosses
-from twotower.version.labels import LABELS, Labels, write_labels
-from twotower.steps.rank import ndcg
+from twotower.serving.ranking.features import RankerFeatures
+from twotower.steps.rank import WINDOWS
+from twotower.version.activity import RecentEvents, write_recent_events
+from twotower.version.files import LABELS
+from twotower.version.labels import Labels, write_labels
 
 
 def test_a_ranker_that_wins_ships_in_the_version_and_outlives_a_reembed(spark, tmp_path):
@@ -58,17 +59,20 @@ def test_features_by_hand_see_neither_held_out_events_nor_the_future(tmp_path):
     users = {
         "items": [[0, 1, 3], [0, 2], [2]],
         "times": [[1, 2, 9], [3, 8], [4]],
+        "new": [[True] * 3, [True] * 2, [True]],
         "held": [1, 0, 0],
     }
     pq.write_table(pa.table(users), tmp_path / "part.parquet")
-    write_activity(tmp_path, tmp_path)
+    write_recent_events(tmp_path, tmp_path)
     write_labels(tmp_path, [pa.chunked_array([[["a"], ["b"], ["a", "b"], None]])])
     brands = {"brand": Labels(tmp_path / LABELS / "0")}
-    crosses = Crosses(np.eye(4, 5, dtype=np.float16), Activity(tmp_path), brands)
+    features = RankerFeatures(
+        np.eye(4, 5, dtype=np.float16), RecentEvents(tmp_path), brands, WINDOWS
+    )
     hits = Hits(np.array([3, 2, 1, 0]), np.array([4, 3, 2, 1], np.float32))
 
     def table(history, time=None):
-        found = crosses.table(np.array(history), np.zeros(5), hits, time)
+        found = features.table(np.array(history), np.zeros(5), hits, time)
         return {name: values.tolist() for name, values in found.items()}
 
     now, then = table([0, 0, 1]), table([0], time=8)
@@ -78,7 +82,3 @@ def test_features_by_hand_see_neither_held_out_events_nor_the_future(tmp_path):
     assert now["lately:brand"] == [0, 1, 1, 0.5]
     assert [score > 0 for score in then["neighbours"]] == [False, False, True, True]
     assert now["neighbours"][1] > 0
-
-
-def test_ndcg_by_hand():
-    assert ndcg(np.array([5, 7, 9]), np.array([7, 8])) == pytest.approx(0.63093 / 1.63093, abs=1e-5)

@@ -18,10 +18,10 @@ def test_the_next_night_continues_from_the_live_towers(project):
     first = project.store.manifest(project.live)
     assert project.cli("run", "--as-of", day(DAYS - 4))["outcome"] == "promoted"
     second = project.store.manifest(project.live)
-    assert second.plan.parent == first.plan.version
-    assert second.facts["train"]["warm"]
-    assert second.facts["train"]["events"] == second.facts["count"]["events"]
-    assert second.facts["train"]["events"] < first.facts["train"]["events"] / 2
+    assert second.plan.warm_start == first.plan.version
+    assert second.stats.train.warm
+    assert second.stats.train.events == second.stats.count.events
+    assert second.stats.train.events < first.stats.train.events / 2
     with Retriever(project.config.store) as retriever:
         assert share_in_taste(retriever, 3, history=["00003", "00011"]) >= 0.9
 
@@ -61,7 +61,7 @@ def test_two_workers_on_loopback_learn_from_attributes_and_context(spark, tmp_pa
     project.file.write_text(config)
 
     assert project.cli("run", "--as-of", day(DAYS))["outcome"] == "promoted"
-    assert project.store.manifest(project.live).facts["train"]["workers"] == 2
+    assert project.store.manifest(project.live).stats.train.workers == 2
     assert listeners and listeners <= {"127.0.0.1", "::1"}
     with Retriever(project.config.store) as retriever:
         assert share_in_taste(retriever, 3, history=["00003", "00011"]) >= 0.8

@@ -8,13 +8,12 @@ from twotower.cli.progress import show_progress
 from twotower.config import Config
 from twotower.errors import RefusedError
 from twotower.pipeline import Pipeline
-from twotower.release.decision import Mode
+from twotower.release.decision import HELD, Mode
 from twotower.run import Run
 from twotower.steps.promote import Outcome
-from twotower.version.plan import Plan
-from twotower.release.decision import HELD
-from twotower.version.store import Store
 from twotower.times import iso
+from twotower.version.plan import Plan
+from twotower.version.store import Store
 
 log = logging.getLogger("twotower")
 

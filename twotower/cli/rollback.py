@@ -11,10 +11,10 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     from twotower.cli.progress import show_progress
-    from twotower.pipeline import Pipeline
     from twotower.config import load_config
-    from twotower.release.decision import HELD
+    from twotower.pipeline import Pipeline
     from twotower.release.actions import rollback
+    from twotower.release.decision import HELD
     from twotower.version.store import Store
 
     config = load_config(args.config)

@@ -2,48 +2,26 @@
 
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import Field
 
-from twotower.errors import DamagedError
-from twotower.index.merge import INDEX
-from twotower.index.search import Effort
-from twotower.store.checksums import checksum
-
-RECORD = "index.json"
+from twotower.index.search import SearchBudget
+from twotower.version.files import INDEX_RECORD
+from twotower.version.stats import IndexStats
 
 
-class Point(BaseModel, frozen=True):
-    scanned: int
-    recall: float
-    ms: float
-    """The median search, on the machine that built the index."""
-
-
-class Record(BaseModel, frozen=True):
+class IndexRecord(IndexStats, frozen=True, validate_by_name=True, serialize_by_alias=True):
     towers: str
     """The checksum of the towers that made the vectors."""
     index: str
     """The checksum of index.faiss."""
-    kind: str
-    lists: int
-    bytes: int
-    k: int
-    target: float
-    recall: float | None
-    """At k, on users that tuning did not see. None if the vectors are not numbers."""
-    curve: list[Point]
-    effort: Effort
+    budget: SearchBudget = Field(validation_alias="effort", serialization_alias="effort")
     filters: list[str]
+    """The filterable columns, in the order of their folders in `filters/`."""
 
 
-def read_record(folder: Path) -> Record:
-    """Refuse an index that other towers made: it would give plausible nonsense and no error."""
-    record = Record.model_validate_json((folder / RECORD).read_bytes())
-    for name, expected in (("towers", record.towers), (INDEX, record.index)):
-        if (found := checksum(folder / name)) != expected:
-            raise DamagedError(
-                f"{folder}: the index and the towers do not belong together: {RECORD} expects "
-                f"{name} with checksum {expected}, but found {found}.\n"
-                "Roll back, or build the version again."
-            )
-    return record
+def write_record(version: Path, record: IndexRecord) -> None:
+    (version / INDEX_RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
+
+
+def read_record(version: Path) -> IndexRecord:
+    return IndexRecord.model_validate_json((version / INDEX_RECORD).read_bytes())

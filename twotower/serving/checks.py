@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
 from numbers import Real
 from typing import Any, NoReturn
 from zoneinfo import ZoneInfo

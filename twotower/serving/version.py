@@ -1,6 +1,6 @@
 """One opened version: its files checked against each other, and the path of a request."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from twotower.columns import InputColumn, Role
 from twotower.errors import DamagedError, InputError
 from twotower.index.exact import NO_ROWS, Hits
-from twotower.index.lists import Lists
+from twotower.index.lists import InvertedIndex
 from twotower.index.record import read_record
 from twotower.index.search import Query, search
 from twotower.index.slots import Subset
@@ -71,7 +71,7 @@ class Version:
         try:
             self.record = read_record(folder)
             self.encoder = UserEncoder(folder / files.TOWERS)
-            self.index = Lists(folder)
+            self.index = InvertedIndex(folder)
             self.vectors = self.index.vectors
             self.items = Ids(folder / files.ITEM_IDS)
             self.users = Histories(folder)
@@ -148,7 +148,7 @@ class Version:
         return queries
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
-        return search(self.index, self.record.effort, queries)
+        return search(self.index, self.record.budget, queries)
 
     def _ranks(self, request: Request) -> bool:
         return bool(self.ranker and request.rank and request.similar_to is None)

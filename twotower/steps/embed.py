@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow.parquet as pq
 from pyspark.sql import SparkSession
 
-from twotower.model.towers import ItemEncoder, describe
+from twotower.model.architecture import read_architecture
+from twotower.model.towers import ItemEncoder
 from twotower.run import Run
 from twotower.steps.encode import catalog_parts
 from twotower.store.checksums import checksum
@@ -38,7 +39,7 @@ def embed_catalog(spark: SparkSession, towers: Folder, catalog: Folder, out: Fol
     groups, rows = _groups(catalog)
     work = partial(_embed_rows, towers, digest, out.make())
     spark.sparkContext.parallelize(groups, len(groups)).foreach(work)
-    return EmbedStats(rows=rows, dim=describe(towers.fetch())["dim"], towers=digest)
+    return EmbedStats(rows=rows, dim=read_architecture(towers.fetch()).dim, towers=digest)
 
 
 def _groups(parts: Folder) -> tuple[list[RowGroup], int]:

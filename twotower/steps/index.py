@@ -1,126 +1,125 @@
-"""Make the vectors searchable: train the lists once, encode on the executors, merge and tune."""
+"""The index step: train the quantizer once, encode on the executors, then merge and tune.
+
+It also writes the tables that a reader maps beside the index: ids, histories, labels and filters.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 
-from twotower.arrays import memory_map
-from twotower.config import Settings
+from twotower.columns import InputColumn, Role
 from twotower.errors import TwoTowerError
-from twotower.index.choose import Shape, choose
-from twotower.index.lists import UNLISTED, VECTORS, Lists
-from twotower.index.merge import INDEX, merge
-from twotower.index.quantizer import Quantizer, train
-from twotower.index.record import RECORD, Record
+from twotower.index.choose import IndexShape, choose
+from twotower.index.lists import InvertedIndex
+from twotower.index.merge import merge
+from twotower.index.quantizer import Quantizer, train_quantizer
+from twotower.index.record import IndexRecord, write_record
 from twotower.index.tune import tune
 from twotower.model.towers import UserEncoder
 from twotower.run import VERSION, Run
-from twotower.version.activity import write_activity
-from twotower.serving.columns import write_column
-from twotower.serving.filters import FILTERS
-from twotower.version.ids import write_ids
-from twotower.version.labels import labelled, write_labels
 from twotower.serving.user_vectors import user_vectors
-from twotower.version.users import History, Users, write_users
-from twotower.serving.version import ITEM_IDS
 from twotower.steps.embed import load_array, save_array
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
-from twotower.store.parts import read_column, read_schema
-from twotower.store.records import Facts
-from twotower.times import parse_time
+from twotower.times import to_micros
+from twotower.version import files
+from twotower.version.activity import write_recent_events
+from twotower.version.catalog import CatalogTable
+from twotower.version.filter_columns import write_filter_column
+from twotower.version.ids import write_ids
+from twotower.version.labels import write_labels
+from twotower.version.spec import Spec
+from twotower.version.stats import EmbedStats, IndexStats
+from twotower.version.users import Histories, History, write_users
+from twotower.version.vectors import read_unlisted, read_vectors, write_unlisted, write_vectors
 
 USERS = 512  # half to tune on, half to verify on
 
 
-def index(run: Run, out: Folder) -> Facts:
-    settings, embedded = run.settings.index, run.facts("embed")
-    catalog, parts = run.part("catalog").fetch(), run.output("embed") / "vectors"
-    sequences, keys = run.part("sequences").fetch(), read_column(catalog, "key")
-    # The tables beside the index are written meanwhile, as most of this step uses one core.
+def index(run: Run, out: Folder) -> IndexStats:
+    settings, spec, embedded = run.settings.index, run.plan.spec, run.stats("embed", EmbedStats)
+    catalog, parts = CatalogTable(run.part(files.CATALOG).fetch()), run.output("embed") / "vectors"
+    sequences, keys = run.part(files.SEQUENCES).fetch(), catalog.keys()
+    # The tables are written in other threads meanwhile, as most of this step uses one core.
     with (out / VERSION).writing() as folder, ThreadPoolExecutor(2) as pool:
-        tables = pool.submit(_write_tables, folder, catalog, keys, sequences, run.settings)
-        write_users(folder, sequences, keys.to_numpy())
-        unlisted = np.flatnonzero(~read_column(catalog, "listed").to_numpy())
-        np.save(folder / UNLISTED, unlisted)
-        vectors = _join(parts, folder / VECTORS, embedded["rows"], embedded["dim"])
+        tables = pool.submit(_write_tables, folder, catalog, keys, sequences, spec)
+        write_users(folder, sequences, keys)
+        listed = catalog.listed()
+        write_unlisted(folder, listed)
+        vectors = _join_vectors(parts, folder, embedded)
 
-        shape = choose(len(vectors) - len(unlisted), embedded["dim"], settings)
-        users = _some_users(run, folder, vectors, 0 if shape.exact else USERS)
-        quantizer = train(shape, vectors, users[: USERS // 2])
+        shape = choose(int(listed.sum()), embedded.dim, settings)
+        users = _sample_users(run, folder, vectors, 0 if shape.exact else USERS)
+        quantizer = train_quantizer(shape, vectors, users[: USERS // 2])
         assigned = _build(run, shape, quantizer, parts, out / "codes", folder)
-        lists = Lists(folder)
+        built = InvertedIndex(folder)
         tables.result()  # before tuning, which times its searches
-        effort, measured = tune(lists, assigned, users, settings, shape.bits)
+        tuning = tune(built, assigned, users, settings, shape.bits)
 
-        filters = [name for name in read_schema(catalog).names if name.startswith("filter:")]
-        write_filter = partial(_write_filter, folder, catalog, lists.slots.rows)
-        list(pool.map(write_filter, range(len(filters)), filters))
-        record = Record(
-            towers=embedded["towers"],
-            index=checksum(folder / INDEX),
+        write_filter = partial(_write_filter, folder, catalog, built.slots.rows)
+        list(pool.map(write_filter, range(len(spec.filters)), spec.filters))
+        stats = IndexStats(
             kind=shape.kind,
-            lists=lists.index.nlist,
-            bytes=(folder / INDEX).stat().st_size + lists.slots.rows.nbytes,
+            lists=built.list_count,
+            bytes=(folder / files.INDEX).stat().st_size + built.slots.rows.nbytes,
             k=settings.k,
             target=settings.recall,
-            effort=effort,
-            filters=[name.removeprefix("filter:") for name in filters],
-            **measured,
+            recall=tuning.recall,
+            curve=tuning.curve,
         )
-        (folder / RECORD).write_text(record.model_dump_json(indent=1), encoding="utf-8")
-    return record.model_dump(exclude={"towers", "index", "effort", "filters"})
+        record = IndexRecord(
+            **dict(stats),
+            towers=embedded.towers,
+            index=checksum(folder / files.INDEX),
+            budget=tuning.budget,
+            filters=spec.filters,
+        )
+        write_record(folder, record)
+    return stats
 
 
 def _write_tables(
-    folder: Path, catalog: Path, keys: pa.ChunkedArray, sequences: Path, settings: Settings
+    folder: Path, catalog: CatalogTable, keys: np.ndarray, sequences: Path, spec: Spec
 ) -> None:
-    write_ids(folder / ITEM_IDS, keys, read_column(catalog, "item_id"))
-    write_labels(folder, (read_column(catalog, name) for name in labelled(settings).values()))
-    if settings.rank:
-        write_activity(folder, sequences)
+    write_ids(folder / files.ITEM_IDS, keys, catalog.ids())
+    write_labels(folder, map(catalog.values, spec.labelled))
+    if spec.towers.ranker_holdout:
+        write_recent_events(folder, sequences)
 
 
-def _write_filter(folder: Path, catalog: Path, rows: np.ndarray, number: int, name: str) -> None:
-    write_column(folder / FILTERS / str(number), read_column(catalog, name), rows)
+def _write_filter(
+    folder: Path, catalog: CatalogTable, slot_rows: np.ndarray, number: int, name: str
+) -> None:
+    write_filter_column(folder, number, catalog.values(InputColumn(Role.FILTER, name)), slot_rows)
 
 
-def _join(parts: Folder, file: Path, rows: int, dim: int) -> np.ndarray:
-    """Append the embed step's parts, one in memory at a time."""
-    written = 0
-    with file.open("wb") as stream:
-        header = {"descr": "<f2", "fortran_order": False, "shape": (rows, dim)}
-        np.lib.format.write_array_header_1_0(stream, header)
-        for name in parts.files():
-            part = load_array(parts / name)
-            stream.write(part.data)
-            written += len(part)
-    if written != rows:
+def _join_vectors(parts: Folder, folder: Path, embedded: EmbedStats) -> np.ndarray:
+    arrays = (load_array(parts / name) for name in parts.files())
+    if (written := write_vectors(folder, arrays, embedded.rows, embedded.dim)) != embedded.rows:
         raise TwoTowerError(
-            f"{parts.url} holds {written:,} vectors for {rows:,} items.\n"
+            f"{parts.url} holds {written:,} vectors for {embedded.rows:,} items.\n"
             "The workdir must be a location that the driver and every executor share."
         )
-    return memory_map(file)
+    return read_vectors(folder)
 
 
-def _some_users(run: Run, folder: Path, vectors: np.ndarray, count: int) -> np.ndarray:
-    """Real users' vectors. If there are too few users, the rest have looked at one item each."""
-    users = Users(folder)
+def _sample_users(run: Run, folder: Path, vectors: np.ndarray, count: int) -> np.ndarray:
+    """Real users' vectors. If there are too few users, made-up ones have one event each."""
+    users = Histories(folder)
     histories = [users.history(row) for row in range(min(count, len(users)))]
     items = np.random.default_rng(0).integers(len(vectors), size=(count - len(histories), 1))
     histories += map(History, items)
-    encoder = UserEncoder(run.part("towers").fetch())
-    found = user_vectors(encoder, vectors, histories, [parse_time("as_of", run.plan.as_of)] * count)
+    encoder = UserEncoder(run.part(files.TOWERS).fetch())
+    found = user_vectors(encoder, vectors, histories, [to_micros(run.plan.as_of)] * count)
     return np.concatenate([found[::2], found[1::2]])  # each half gets its share of real ones
 
 
 def _build(
-    run: Run, shape: Shape, quantizer: Quantizer, parts: Folder, codes: Folder, folder: Path
+    run: Run, shape: IndexShape, quantizer: Quantizer, parts: Folder, codes: Folder, folder: Path
 ) -> np.ndarray:
-    """Write the index, and return each row's list."""
+    """Write the index, and return the inverted list that each row is in."""
     names, work = parts.files(), partial(_encode, quantizer, parts, codes.make())
     if shape.exact:  # less work than starting a job
         for name in names:
@@ -129,7 +128,7 @@ def _build(
         run.spark.sparkContext.parallelize(names, len(names)).foreach(work)
     assigned = np.concatenate([np.array(load_array(codes / f"lists-{name}")) for name in names])
     encoded = (load_array(codes / name) for name in names)
-    merge(folder, quantizer, assigned, encoded, memory_map(folder / UNLISTED))
+    merge(folder, quantizer, assigned, encoded, read_unlisted(folder))
     codes.delete()
     return assigned
 

@@ -4,12 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import xxhash
 
 from twotower.errors import DamagedError
-from twotower.version.arrow import map_batches, write_table
 from twotower.tables.values import as_ids
+from twotower.version.arrow import map_batches, write_table
 
 SEED = 42  # Spark's xxhash64
 

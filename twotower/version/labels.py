@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from twotower.arrays import concat_ranges, memory_map
 from twotower.version import files
-from twotower.version.spec import Spec
 from twotower.version.arrow import map_batches, write_table
+from twotower.version.spec import Spec
 
 
 class ItemLabels(NamedTuple):

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from twotower.version.stats import IndexStats
+from twotower.evaluation.metrics import standard_error
 from twotower.serving.request import Request, Result
 from twotower.serving.version import Version
-from twotower.evaluation.metrics import standard_error
+from twotower.version.stats import IndexStats
 from twotower.version.verdict import Check
 
 CHUNK = 1 << 16

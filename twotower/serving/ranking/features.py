@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from twotower.index.exact import Hits
-from twotower.version.activity import RecentEvents
-from twotower.version.ranker import FeatureWindows
-from twotower.version.labels import Labels
 from twotower.serving.similarity import cosines
+from twotower.version.activity import RecentEvents
+from twotower.version.labels import Labels
+from twotower.version.ranker import FeatureWindows
 
 TREND_SHARE = 2  # the position, in `log_shares`, of the period that is compared with the whole log
 RECENCY_HALVINGS = 16  # how often a neighbour's vote halves over the length of the log

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from twotower.version.ids import Ids
-from twotower.version.labels import Labels
 from twotower.serving.request import Reason
 from twotower.serving.similarity import cosines
+from twotower.version.ids import Ids
+from twotower.version.labels import Labels
 
 RECENT = 1000  # events of the history that may be named
 

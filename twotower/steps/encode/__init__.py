@@ -8,12 +8,12 @@ module, so all that needs Spark or torch is in `job`.
 from importlib.util import find_spec
 from pathlib import Path
 
+from twotower.columns import Role
 from twotower.config import Settings
 from twotower.errors import InputError, needs_extra
 from twotower.run import Run
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
-from twotower.columns import Role
 from twotower.version import files
 from twotower.version.spec import PinnedEncoder
 from twotower.version.stats import EncodeStats

@@ -14,13 +14,11 @@ import pyarrow as pa
 
 from twotower.run import Run
 from twotower.serving.request import Request, Result
-from twotower.serving.retriever import Retriever
 from twotower.serving.version import Version, open_version
 from twotower.spark import short_failures
 from twotower.steps.export.folder import Marker, check_parts, drafting, write_part
-from twotower.version.store import Store
-from twotower.store.checksums import digest
 from twotower.store.folder import Folder
+from twotower.version.store import Store
 
 PART_USERS = 50_000
 BATCH_ITEMS = 100_000  # results in memory at a time

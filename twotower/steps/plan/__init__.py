@@ -151,10 +151,12 @@ def _is_intact(store: Store, version: str) -> bool:
 
 
 def _export_filter_types(config: Config, plan: Plan) -> dict[str, ColumnType]:
-    """The types that the columns in `[export] where` will have. A table's are found by prepare."""
+    """The types that the columns in `[export] where` will have, as far as they show without Spark."""
     catalog = config.catalog
-    if not (config.export and catalog) or catalog.table:
+    if not (config.export and catalog):
         return {}
     names = [name for name in plan.spec.filters if name in config.export.options.get("where", ())]
     known = Store(config.store).filter_types(plan.previous)
-    return filter_types(catalog, plan.inputs.catalog, names, known) if names else {}
+    is_declared = {*catalog.types, *catalog.numeric}.__contains__
+    unknown = [name for name in names if is_declared(name) or name not in known]
+    return known | filter_types(catalog, plan.inputs.catalog, unknown)

@@ -1,27 +1,10 @@
 """From the config to a version's `Spec`, and back for a re-embed."""
 
-import logging
-from datetime import UTC, datetime, timedelta
-from importlib.metadata import version as installed
-from itertools import count
-
-from twotower.columns import ColumnType, InputColumn, Role
-from twotower.config import Config, Settings
-from twotower.config.inputs import Catalog, Source
+from twotower.columns import InputColumn, Role
+from twotower.config import Settings
+from twotower.config.inputs import Catalog
 from twotower.config.rank import Rank
-from twotower.errors import InputError, needs_extra
-from twotower.spark import session
-from twotower.steps.encode import pin_encoders
-from twotower.steps.export import check_export
-from twotower.store.checksums import digest
-from twotower.store.folder import Folder
-from twotower.tables.catalog import filter_types
-from twotower.tables.files import InputFile, list_files, newest_snapshot
-from twotower.times import iso, now
-from twotower.version import files
-from twotower.version.plan import CatalogState, Inputs, Night, Plan
 from twotower.version.spec import EventSelection, PinnedEncoder, Spec, TowerSpec
-from twotower.version.store import UNUSABLE, Store
 
 
 def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:

@@ -1,0 +1,31 @@
+"""What training is given."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from twotower.config.model import Train
+from twotower.store.folder import Folder
+from twotower.training.sampling import BatchShape
+
+
+@dataclass(frozen=True)
+class TrainingInputs:
+    """The folders of the prepared tables on local disk, and the settings."""
+
+    catalog: Path
+    sequences: Path
+    counts: Path
+    parent: Path | None
+    """The towers that a warm start continues from."""
+    settings: Train
+    dim: int
+    shape: BatchShape
+    replay: float
+    """The share of users with no new event whose histories are trained on."""
+    sampling_seed: int
+    """Differs from night to night, so that other users are replayed."""
+    exclude_seen: bool
+    as_of: int
+    """Epoch microseconds."""
+    checkpoint: Folder | None = None
+    """A file that outlives a failed attempt."""
