@@ -8,7 +8,8 @@ from collections import Counter
 from datetime import timedelta
 
 from twotower.config import load_config
-from twotower.pipeline import deploy
+from twotower.pipeline import Pipeline
+from twotower.release.decision import Mode
 from twotower.run import Run
 from twotower.steps.plan import plan_night
 from twotower.times import parse_as_of
@@ -23,12 +24,12 @@ def main() -> None:
     config, outcomes = load_config(args.config), Counter[str]()
     for night in range(args.nights):
         run = Run(config, plan_night(config, args.first + timedelta(days=night)))
-        outcome = deploy(run, go_live=True, reason="a replay")
+        outcome = Pipeline().deploy(run, "a replay", Mode.AUTOMATIC)
         outcomes[outcome.outcome] += 1
         verdict = run.store.verdict(outcome.version)
         quality = verdict and verdict.quality
         recall = f"{quality.recall:.3f}, bestsellers {quality.bestsellers:.3f}" if quality else ""
-        start = "warm" if run.plan.parent else "fresh"
+        start = "warm" if run.plan.warm_start else "fresh"
         print(f"{run.plan.as_of:%a %F}", start, outcome.outcome, recall, outcome.reason, flush=True)
     print(dict(outcomes))
 

@@ -85,7 +85,7 @@ def main() -> None:
             / seconds(lambda: export_lists(run, Folder(f"{scratch}/{n}"), request))  # noqa: B023
             for n in range(2)
         )
-    print(f"k = 100, {len(version.users):,} users, {version.lists.items:,} items; users a second:")
+    print(f"k = 100, {len(version.users):,} users, {version.index.items:,} items; users a second:")
     rates = {
         "one task": batch,
         f"the job on {os.cpu_count()} cores": warm,

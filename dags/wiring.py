@@ -11,7 +11,7 @@ from twotower.dags import tasks
 from twotower.dags.operators import ConfigFile, Task
 from twotower.dags.waiting import WaitForInput
 from twotower.pipeline import building_steps
-from twotower.version.plan import Kind
+from twotower.version.plan import BuildKind
 
 CRON = {"day": "0 0 * * *", "hour": "0 * * * *"}
 RETRIES = {"retries": 3, "retry_delay": timedelta(minutes=1), "retry_exponential_backoff": 2}
@@ -82,7 +82,7 @@ class Deployment:
             **arguments,
         )
 
-    def _after_plan(self, kind: Kind) -> list[Any]:
+    def _after_plan(self, kind: BuildKind) -> list[Any]:
         config = load_config(self.config_file)
         on_release = [self._task(tasks.Announce, "announce", outlets=[Asset(f"{self.name}_live")])]
         if config.export:

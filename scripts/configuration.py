@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from twotower.config import Config
 from twotower.config.inputs import Source
-from twotower.serving.request import EXPORT_K, LIST_OPTIONS, OPTIONS, Kind, Request
+from twotower.serving.request import EXPORT_K, LIST_OPTIONS, OPTIONS, Request, ValueKind
 
 HEAD = """\
 # Configuration
@@ -67,7 +67,7 @@ def request_rows() -> list[str]:
     return [
         row(name, Field(defaults[name], description=OPTIONS[name].help))
         for name in LIST_OPTIONS
-        if OPTIONS[name].kind is not Kind.FUNCTION
+        if OPTIONS[name].kind is not ValueKind.FUNCTION
     ]
 
 

@@ -57,7 +57,8 @@ def seal(store, scratch, name, **changes):
 
 def make_live(store, plan, mode=Mode.AUTOMATIC):
     """Past the gate and the release decision."""
-    assert store.log.append(entry := promotion(store.log.head(), plan, "test", mode, False))
+    entry = promotion(store.log.head(), plan, "test", mode, False)
+    assert store.log.append(entry)
     return entry
 
 

@@ -25,7 +25,7 @@ from twotower.steps.promote import Outcome, promote
 from twotower.steps.prune import prune
 from twotower.steps.publish import publish
 from twotower.steps.validate import validate
-from twotower.version.plan import Kind, Plan
+from twotower.version.plan import BuildKind, Plan
 from twotower.version.runs import Seal
 from twotower.version.store import Store
 
@@ -36,7 +36,7 @@ BUILDING_STEPS = ("prepare", "encode", "count", "train", "embed", "index", "rank
 TRAINING_STEPS = ("count", "train", "rank")
 
 
-def building_steps(kind: Kind, has_encoders: bool, has_ranker: bool) -> list[str]:
+def building_steps(kind: BuildKind, has_encoders: bool, has_ranker: bool) -> list[str]:
     unwanted = [
         *(TRAINING_STEPS if kind == "reembed" else ()),
         *(() if has_encoders else ["encode"]),

@@ -73,7 +73,7 @@ def week(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
         held = Split.of(events[times < day], events[times.between(day, day + DAY, "left")], items)
         for project, options in ((warm, []), (fresh, ["--fresh"])):
             manifest = night(project, day, *options)
-            about = {"day": f"{day:%F}", "warm": manifest.facts["train"]["warm"]}
+            about = {"day": f"{day:%F}", "warm": manifest.stats.train.warm}
             yield about | {"users": len(held.targets)} | measure(project, manifest, held)
 
 

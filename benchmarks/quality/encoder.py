@@ -48,6 +48,8 @@ def two_nights(titles: list[str], folder: Path) -> Iterator[dict]:
         parts = (root / night).make()
         catalog.to_parquet((parts / "items.parquet").path)
         started = time.perf_counter()
-        facts = encode_parts(spark, SETTINGS, pins, parts, root / f"{night}-out", root / "cache")
-        yield {"night": night, **facts["text"], "step_seconds": time.perf_counter() - started}
+        stats = encode_parts(
+            spark, SETTINGS.catalog, pins, parts, root / f"{night}-out", root / "cache"
+        )
+        yield {"night": night, **dict(stats.text), "step_seconds": time.perf_counter() - started}
         catalog.loc[::100, "text:title"] += " (new)"

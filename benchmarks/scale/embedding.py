@@ -37,7 +37,7 @@ def embedding(project: Path, _: int) -> dict:
             embed(spark, towers, scratch / "few", scratch / f"{name}-few")
             started = time.perf_counter()
             embed(spark, towers, catalog, scratch / name)
-            rates[name] = manifest.facts["embed"]["rows"] / (time.perf_counter() - started)
+            rates[name] = manifest.stats.embed.rows / (time.perf_counter() - started)
     return rates
 
 

@@ -38,7 +38,7 @@ def autofaiss(project: Path, _: int) -> dict:
     """Its build with default settings, and both indexes' recall against latency on one thread."""
     folder, manifest = live(project)
     version = Version(folder, manifest.plan)
-    sample = GroundTruth.of(version.lists, some_users(version, USERS)[1], K)
+    sample = GroundTruth.of(version.index, some_users(version, USERS)[1], K)
     with tempfile.TemporaryDirectory(dir=project) as temporary:
         scratch = Path(temporary)
         (scratch / "vectors").mkdir()
@@ -55,6 +55,6 @@ def autofaiss(project: Path, _: int) -> dict:
 
 def _point(version: Version, sample: GroundTruth, budget: SearchBudget) -> dict:
     queries = [[Query(user, K)] for user in sample.users]
-    answers, point = timed(partial(search, version.lists, budget), queries)
+    answers, point = timed(partial(search, version.index, budget), queries)
     pairs = zip(answers, sample.answers, strict=True)
     return point | {"recall": np.mean([np.isin(b.rows, a.rows).mean() for [a], b in pairs])}

@@ -78,10 +78,10 @@ def _deploy(project: Path, *words: str) -> dict:
         raise subprocess.CalledProcessError(process.returncode, command)
     seconds, (_, manifest) = time.perf_counter() - started, live(project)
     return {
-        "items": manifest.facts["prepare"]["items"],
+        "items": manifest.stats.prepare.catalog.items,
         "seconds": seconds,
         "cpu_seconds": sum(cpu.values()),
         "peak_bytes": peak,
         "steps": manifest.seconds,
-        "index": manifest.facts["index"],
+        "index": manifest.stats.index.model_dump(),
     }

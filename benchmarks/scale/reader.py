@@ -68,7 +68,7 @@ def reader(project: Path, _: int) -> dict:
     return {
         "open_seconds": opened,
         "bytes": resident,
-        "dim": manifest.facts["embed"]["dim"],
+        "dim": manifest.stats.embed.dim,
         "filters": filters,
         "million_events": timed(ask, [heavy] * 3)[1],
         "scan": timed(partial(_scan, version.vectors.astype(np.float32)), users[:30])[1],

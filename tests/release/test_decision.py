@@ -48,7 +48,7 @@ CASES = {
     "its catch-up": (version("both", 6, 6, reembeds="new"), USUAL, AUTO, Promote()),
     "its catch-up, overtaken": (version("both", 6, 4, 0, "new"), USUAL, AUTO, CatchUp("both")),
     "a re-embed": (version("new", 5, 6, reembeds="live"), USUAL, AUTO, Promote()),
-    "a re-embed that a night overtook": (version("new", 4, 6, 0, "old"), USUAL, AUTO, CatchUp("live")),
+    "a re-embed, overtaken": (version("new", 4, 6, 0, "old"), USUAL, AUTO, CatchUp("live")),
     "the same, with nothing newer": (version("new", 4, 4, 0, "old"), USUAL, AUTO, "no longer live"),
     "the same by hand, as it is": (version("new", 4, 6, 0, "old"), USUAL, HAND, Promote()),
     "a night on hold": (version("new", 8, 8), ROLLED_BACK, AUTO, HELD),

@@ -49,9 +49,7 @@ def test_one_file_names_the_live_versions_export_after_every_kind_of_release(pro
     assert project.cli("prune")["exports"] == [second] and folders(project) == {"mine", "third"}
 
 
-def test_a_failed_export_leaves_no_stale_pointer_and_the_next_command_mends_it(
-    project, monkeypatch
-):
+def test_a_failed_export_leaves_no_stale_pointer_and_is_made_up_for(project, monkeypatch):
     project.append("[export]\nk = 1\n")
     Pipeline().export_live(project.config)
     copy_version(project.store, project.store, "second")

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from twotower.serving.request import OPTIONS, Kind, Request
+from twotower.serving.request import OPTIONS, Request, ValueKind
 
 
 def add_options(parser: argparse._ActionsContainer, names: Iterable[str]) -> None:
@@ -25,7 +25,7 @@ def add_version(parser: argparse.ArgumentParser) -> None:
 
 def request_from(args: argparse.Namespace) -> Request:
     given = {name: value for name in OPTIONS if (value := getattr(args, name, None)) is not None}
-    caps = {name: dict(given[name]) for name in given if OPTIONS[name].kind is Kind.CAPS}
+    caps = {name: dict(given[name]) for name in given if OPTIONS[name].kind is ValueKind.CAPS}
     return Request(**given | caps)
 
 
@@ -61,17 +61,17 @@ def _function(name: str) -> Any:
         raise argparse.ArgumentTypeError(f"cannot import {name}: {error}") from None
 
 
-_ARGUMENTS: dict[Kind, dict[str, Any]] = {
-    Kind.ID: {"metavar": "ID"},
-    Kind.IDS: {"type": _list, "metavar": "A,B"},
-    Kind.ID_SET: {"type": _list, "metavar": "A,B"},
-    Kind.TIME: {"metavar": "TIME"},
-    Kind.TIMES: {"type": _list, "metavar": "T,U"},
-    Kind.COUNT: {"type": int, "metavar": "N"},
-    Kind.POSITIVE: {"type": int, "metavar": "N"},
-    Kind.SHARE: {"type": float, "metavar": "0..1"},
-    Kind.FLAG: {"action": argparse.BooleanOptionalAction},
-    Kind.COLUMNS: {"type": _json, "metavar": "JSON"},
-    Kind.CAPS: {"type": _cap, "action": "append", "metavar": "COLUMN=N"},
-    Kind.FUNCTION: {"type": _function, "metavar": "MODULE:FUNCTION"},
+_ARGUMENTS: dict[ValueKind, dict[str, Any]] = {
+    ValueKind.ID: {"metavar": "ID"},
+    ValueKind.IDS: {"type": _list, "metavar": "A,B"},
+    ValueKind.ID_SET: {"type": _list, "metavar": "A,B"},
+    ValueKind.TIME: {"metavar": "TIME"},
+    ValueKind.TIMES: {"type": _list, "metavar": "T,U"},
+    ValueKind.COUNT: {"type": int, "metavar": "N"},
+    ValueKind.POSITIVE: {"type": int, "metavar": "N"},
+    ValueKind.SHARE: {"type": float, "metavar": "0..1"},
+    ValueKind.FLAG: {"action": argparse.BooleanOptionalAction},
+    ValueKind.COLUMNS: {"type": _json, "metavar": "JSON"},
+    ValueKind.CAPS: {"type": _cap, "action": "append", "metavar": "COLUMN=N"},
+    ValueKind.FUNCTION: {"type": _function, "metavar": "MODULE:FUNCTION"},
 }

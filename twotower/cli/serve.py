@@ -37,7 +37,7 @@ def main(args: argparse.Namespace) -> None:
         address, port = listener.getsockname()[:2]
         host = f"[{address}]" if ":" in address else address
         if ip_address(address).is_loopback:
-            # Otherwise any web page could read users' lists, by pointing its own name at this address.
+            # Otherwise a web page could read users' lists, by pointing its own name at loopback.
             app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", host, args.host])
         logging.getLogger("twotower").info("Listening on http://%s:%d; see /docs", host, port)
         config = uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False)

@@ -24,7 +24,7 @@ EXPORT_K = 100
 """An export's k, unless it is given."""
 
 
-class Kind(Enum):
+class ValueKind(Enum):
     """What an option's value is. Each interface knows how to spell each kind."""
 
     ID = "an id as text"
@@ -43,7 +43,7 @@ class Kind(Enum):
 
 @dataclass(frozen=True)
 class Option:
-    kind: Kind
+    kind: ValueKind
     help: str
     names_subject: bool = False
     """It says whom the list is for. An export asks for every user, so it takes none of these."""
@@ -53,7 +53,7 @@ class Option:
     """The largest number, or the most values, that the HTTP server accepts."""
 
 
-def _option(default: Any, kind: Kind, help: str, **more: Any) -> Any:
+def _option(default: Any, kind: ValueKind, help: str, **more: Any) -> Any:
     return field(default=default, metadata={"option": Option(kind, help, **more)})
 
 
@@ -62,62 +62,66 @@ class Request:
     """Give one of history, user_id and similar_to. With none, the history is empty."""
 
     history: Sequence[str] | None = _option(
-        None, Kind.IDS, "Item ids, oldest first.", names_subject=True, http_limit=MAX_IDS
+        None, ValueKind.IDS, "Item ids, oldest first.", names_subject=True, http_limit=MAX_IDS
     )
     user_id: str | None = _option(
         None,
-        Kind.ID,
+        ValueKind.ID,
         "A user, with their history as of the build.",
         names_subject=True,
         flag="--user",
     )
     times: Sequence[Time] | np.ndarray | None = _option(
         None,
-        Kind.TIMES,
+        ValueKind.TIMES,
         "The time of each item of the history.",
         names_subject=True,
         http_limit=MAX_IDS,
     )
     context: Mapping[str, Any] | None = _option(
-        None, Kind.COLUMNS, "Values of the user and context columns.", http_limit=10_000
+        None, ValueKind.COLUMNS, "Values of the user and context columns.", http_limit=10_000
     )
-    at: Time | None = _option(None, Kind.TIME, "The time of the request; by default the as-of.")
-    k: int = _option(500, Kind.COUNT, "How many items.", flag="-k", http_limit=100_000)
+    at: Time | None = _option(
+        None, ValueKind.TIME, "The time of the request; by default the as-of."
+    )
+    k: int = _option(500, ValueKind.COUNT, "How many items.", flag="-k", http_limit=100_000)
     where: Mapping[str, Any] | None = _option(
         None,
-        Kind.COLUMNS,
+        ValueKind.COLUMNS,
         "A filter. For each column: a value, a list (any of), or lt, lte, gt, gte and ne.",
         http_limit=10_000,
     )
     exclude: Collection[str] | None = _option(
-        None, Kind.ID_SET, "Item ids to leave out.", http_limit=MAX_IDS
+        None, ValueKind.ID_SET, "Item ids to leave out.", http_limit=MAX_IDS
     )
     exclude_seen: bool | None = _option(
-        None, Kind.FLAG, "Leave out the history's items; by default as [serve] says."
+        None, ValueKind.FLAG, "Leave out the history's items; by default as [serve] says."
     )
-    exact: bool = _option(False, Kind.FLAG, "Score every item instead of searching the index.")
+    exact: bool = _option(False, ValueKind.FLAG, "Score every item instead of searching the index.")
     similar_to: str | None = _option(
-        None, Kind.ID, "An item, for the items most like it.", names_subject=True
+        None, ValueKind.ID, "An item, for the items most like it.", names_subject=True
     )
-    rank: bool = _option(True, Kind.FLAG, "Use the version's ranker, if it has one.")
+    rank: bool = _option(True, ValueKind.FLAG, "Use the version's ranker, if it has one.")
     scorer: "Scorer | None" = _option(
         None,
-        Kind.FUNCTION,
+        ValueKind.FUNCTION,
         "A function of your own that scores the candidates, in the ranker's place.",
     )
     candidates: int | None = _option(
         None,
-        Kind.POSITIVE,
+        ValueKind.POSITIVE,
         "How many retrieved items ranking and diversity choose from; by default as [rank] says.",
         http_limit=MAX_CANDIDATES,
     )
     max_per: Mapping[str, int] | None = _option(
-        None, Kind.CAPS, "For each column, the most items with any one value."
+        None, ValueKind.CAPS, "For each column, the most items with any one value."
     )
     diversity: float = _option(
-        0, Kind.SHARE, "From 0 to 1: how much an item gains by being unlike those above it."
+        0, ValueKind.SHARE, "From 0 to 1: how much an item gains by being unlike those above it."
     )
-    reasons: bool = _option(False, Kind.FLAG, "Name the history's item nearest to each result.")
+    reasons: bool = _option(
+        False, ValueKind.FLAG, "Name the history's item nearest to each result."
+    )
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -125,8 +129,8 @@ class Request:
             if value is not getattr(Request, name) and not _ACCEPTS[kind](value):
                 refuse(name, value, kind.value)
         for column, most in (self.max_per or {}).items():
-            if not _ACCEPTS[Kind.POSITIVE](most):
-                refuse(f"max_per.{column}", most, Kind.POSITIVE.value)
+            if not _ACCEPTS[ValueKind.POSITIVE](most):
+                refuse(f"max_per.{column}", most, ValueKind.POSITIVE.value)
         given = [name for name in SUBJECTS if getattr(self, name) is not None]
         if len(given) > 1:
             raise InputError(f"{given[0]} and {given[1]}: both are given. Give one of them.")
@@ -162,19 +166,19 @@ def _is_ordered(value: Any) -> bool:
     return is_many(value) and not isinstance(value, Set)
 
 
-_ACCEPTS: dict[Kind, Callable[[Any], bool]] = {
-    Kind.ID: lambda value: isinstance(value, str),
-    Kind.IDS: _is_ordered,
-    Kind.ID_SET: is_many,
-    Kind.TIME: lambda value: True,  # it is checked when it is read
-    Kind.TIMES: _is_ordered,
-    Kind.COUNT: lambda value: _is_whole(value) and value >= 0,
-    Kind.POSITIVE: lambda value: _is_whole(value) and value >= 1,
-    Kind.SHARE: lambda value: isinstance(value, Real) and 0 <= float(value) <= 1,
-    Kind.FLAG: lambda value: isinstance(value, bool | np.bool_),
-    Kind.COLUMNS: lambda value: isinstance(value, Mapping),
-    Kind.CAPS: lambda value: isinstance(value, Mapping),
-    Kind.FUNCTION: callable,
+_ACCEPTS: dict[ValueKind, Callable[[Any], bool]] = {
+    ValueKind.ID: lambda value: isinstance(value, str),
+    ValueKind.IDS: _is_ordered,
+    ValueKind.ID_SET: is_many,
+    ValueKind.TIME: lambda value: True,  # it is checked when it is read
+    ValueKind.TIMES: _is_ordered,
+    ValueKind.COUNT: lambda value: _is_whole(value) and value >= 0,
+    ValueKind.POSITIVE: lambda value: _is_whole(value) and value >= 1,
+    ValueKind.SHARE: lambda value: isinstance(value, Real) and 0 <= float(value) <= 1,
+    ValueKind.FLAG: lambda value: isinstance(value, bool | np.bool_),
+    ValueKind.COLUMNS: lambda value: isinstance(value, Mapping),
+    ValueKind.CAPS: lambda value: isinstance(value, Mapping),
+    ValueKind.FUNCTION: callable,
 }
 
 

@@ -44,7 +44,8 @@ def open_version(store: Store, name: str) -> "Version":
         if (found := manifest.checksum_of(part)) != expected:
             raise DamagedError(
                 f"{store.path(name)}: the index and the towers do not belong together: "
-                f"{files.INDEX_RECORD} expects {part} with checksum {expected}, but found {found}.\n"
+                f"{files.INDEX_RECORD} expects {part} with checksum {expected}, "
+                f"but found {found}.\n"
                 "Roll back, or build the version again."
             )
     return Version(folder, manifest.plan, manifest.format)

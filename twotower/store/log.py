@@ -1,4 +1,4 @@
-"""The append-only release log. Each entry carries the whole state, so readers need only the last."""
+"""The append-only release log. Each entry has the whole state, so readers need only the last."""
 
 import getpass
 import logging

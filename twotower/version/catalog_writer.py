@@ -63,7 +63,7 @@ def _is_filled(values: Column, kind: T.DataType) -> Column:
 def _describe(each: InputColumn, kind: T.DataType, shares: dict[str, float]) -> ColumnStats:
     filled = shares[f"filled {each.stored}"]
     element = kind.elementType if isinstance(kind, T.ArrayType) else kind
-    # A column with no values is read as text unless something said otherwise, so text proves nothing.
+    # A column with no values and no known type is read as text, which then says nothing.
     has_type = each.role is Role.FILTER and (filled > 0 or element != T.StringType())
     return ColumnStats(
         role=each.role,

@@ -75,7 +75,7 @@ class FilterColumn:
         return len(self._values)
 
     def codes_of(self, value: Any) -> range:
-        """The codes that equal this value. Smaller values come before them, and larger ones after."""
+        """The codes that equal this value. Those of smaller values come before them."""
         start = bisect_left(self._values, value, key=_as_python)
         return range(start, bisect_right(self._values, value, start, key=_as_python))
 

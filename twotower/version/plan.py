@@ -8,7 +8,7 @@ from pydantic import BaseModel, JsonValue
 from twotower.tables.files import InputFile
 from twotower.version.spec import Spec
 
-Kind = Literal["nightly", "reembed"]
+BuildKind = Literal["nightly", "reembed"]
 
 
 class Night(NamedTuple):
@@ -76,7 +76,7 @@ class Plan(BaseModel, frozen=True):
     """The as-of of the last night, in this chain of warm starts, that trained from scratch."""
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> BuildKind:
         return "reembed" if self.reembeds else "nightly"
 
     @property

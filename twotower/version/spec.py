@@ -58,7 +58,7 @@ class Spec(BaseModel, frozen=True):
     exclude_seen: bool
     """For a request that does not say."""
     candidates: int
-    """How many retrieved items ranking and diversity choose from, for a request that does not say."""
+    """How many retrieved items ranking and diversity choose from. A request may say otherwise."""
 
     @property
     def labelled(self) -> list[InputColumn]:

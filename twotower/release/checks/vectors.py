@@ -35,7 +35,8 @@ def collapsed(vectors: np.ndarray, events: np.ndarray) -> Check:
     return Check(
         name="collapse",
         passed=bool(spread >= MIN_SPREAD),
-        message=f"item vectors differ by {spread:.2%} of their length; the minimum is {MIN_SPREAD:.0%}",
+        message=f"item vectors differ by {spread:.2%} of their length; "
+        f"the minimum is {MIN_SPREAD:.0%}",
     )
 
 

@@ -6,22 +6,22 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from twotower.errors import InputError
-from twotower.serving.request import MAX_CANDIDATES, OPTIONS, Kind, Reason, Request, Scorer
+from twotower.serving.request import MAX_CANDIDATES, OPTIONS, Reason, Request, Scorer, ValueKind
 
 MAX_BYTES = 8 << 20
 # A function cannot be sent, so a request's scorer is the server's own.
-JSON_TYPES: dict[Kind, Any] = {
-    Kind.ID: str,
-    Kind.IDS: list[str],
-    Kind.ID_SET: list[str],
-    Kind.TIME: str,
-    Kind.TIMES: list[str],
-    Kind.COUNT: int,
-    Kind.POSITIVE: int,
-    Kind.SHARE: float,
-    Kind.FLAG: bool,
-    Kind.COLUMNS: dict[str, Any],
-    Kind.CAPS: dict[str, int],
+JSON_TYPES: dict[ValueKind, Any] = {
+    ValueKind.ID: str,
+    ValueKind.IDS: list[str],
+    ValueKind.ID_SET: list[str],
+    ValueKind.TIME: str,
+    ValueKind.TIMES: list[str],
+    ValueKind.COUNT: int,
+    ValueKind.POSITIVE: int,
+    ValueKind.SHARE: float,
+    ValueKind.FLAG: bool,
+    ValueKind.COLUMNS: dict[str, Any],
+    ValueKind.CAPS: dict[str, int],
 }
 
 

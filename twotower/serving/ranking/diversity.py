@@ -34,8 +34,8 @@ def select(
 ) -> Hits:
     """Take the best item that the caps allow, up to k times.
 
-    With the hits' unit `vectors`, best is by maximal marginal relevance (Carbonell and Goldstein 1998):
-    the score, scaled to 0..1 over the hits, against the cosine to the nearest item taken.
+    With the hits' unit `vectors`, best is by maximal marginal relevance (Carbonell and Goldstein
+    1998): the score, scaled to 0..1 over the hits, against the cosine to the nearest item taken.
     """
     if not len(hits.rows):
         return hits
@@ -69,7 +69,7 @@ def fill(
     caps: Sequence[Cap],
     k: int,
 ) -> Hits:
-    """Up to k more items, from ever deeper searches, once the caps have capped out the candidates."""
+    """Up to k more items, from ever deeper searches, once the caps rule out every candidate."""
     found: list[Hits] = []
     while True:
         query = query._replace(k=DEPTH_GROWTH * query.k)

@@ -60,7 +60,7 @@ class RankerFeatures:
         }
 
     def _neighbours(self, seeds: np.ndarray, rows: np.ndarray, end: int) -> dict[str, np.ndarray]:
-        """Votes from the users who lately took the same items, for the other items that they took."""
+        """Users who lately took the same items vote for the other items that they took."""
         log = self.events
         events, lengths = log.of_items(seeds, end, self.windows.users_per_seed)
         weights = (1 / np.sqrt((1 + np.arange(len(seeds))) * np.maximum(lengths, 1))).repeat(

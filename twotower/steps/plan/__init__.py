@@ -2,14 +2,13 @@
 
 import logging
 import uuid
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from importlib.metadata import version as installed
 from itertools import count
 
-from twotower.columns import ColumnType, InputColumn, Role
-from twotower.config import Config, Settings
-from twotower.config.inputs import Catalog, Source
-from twotower.config.rank import Rank
+from twotower.columns import ColumnType
+from twotower.config import Config
+from twotower.config.inputs import Source
 from twotower.errors import InputError, needs_extra
 from twotower.spark import session
 from twotower.steps.encode import pin_encoders
@@ -23,7 +22,6 @@ from twotower.tables.files import InputFile, list_files, newest_snapshot
 from twotower.times import iso, now
 from twotower.version import files
 from twotower.version.plan import CatalogState, Inputs, Night, Plan
-from twotower.version.spec import EventSelection, PinnedEncoder, Spec, TowerSpec
 from twotower.version.store import UNUSABLE, Store
 
 log = logging.getLogger("twotower")
@@ -151,7 +149,7 @@ def _is_intact(store: Store, version: str) -> bool:
 
 
 def _export_filter_types(config: Config, plan: Plan) -> dict[str, ColumnType]:
-    """The types that the columns in `[export] where` will have, as far as they show without Spark."""
+    """The types of the columns in `[export] where`, as far as they show without Spark."""
     catalog = config.catalog
     if not (config.export and catalog):
         return {}

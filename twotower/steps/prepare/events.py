@@ -35,7 +35,7 @@ def _not_held_out(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]
 
 
 def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | None) -> DataFrame:
-    """Add each event's `row` (null for an unknown item), `listed`, and `new`: not yet trained on."""
+    """Add each event's `row` (null for an unknown item), `listed`, and `new` to training."""
     matched = events.join(catalog.select("item_id", "row", "listed"), "item_id", "left")
     if trained is None:
         return matched.withColumn("new", F.lit(True))
