@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from twotower.serving.request import OPTIONS, Request, ValueKind
+from twotower.serving.request import OPTIONS, Request, ValueKind, request_of
 
 
 def add_options(parser: argparse._ActionsContainer, names: Iterable[str]) -> None:
@@ -26,7 +26,7 @@ def add_version(parser: argparse.ArgumentParser) -> None:
 def request_from(args: argparse.Namespace) -> Request:
     given = {name: value for name in OPTIONS if (value := getattr(args, name, None)) is not None}
     caps = {name: dict(given[name]) for name in given if OPTIONS[name].kind is ValueKind.CAPS}
-    return Request(**given | caps)
+    return request_of(given | caps)
 
 
 def _list(text: str) -> list[str]:

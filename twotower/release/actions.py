@@ -55,7 +55,7 @@ def rollback(store: Store, reason: str) -> Entry:
 
 def _last_intact_target(store: Store, head: Entry) -> tuple[Plan | None, list[str]]:
     """Also what is wrong with each target after it."""
-    damage = []
+    damage: list[str] = []
     for name in reversed(head.targets):
         try:
             return store.check(name, files.FOR_SERVING).plan, damage
