@@ -40,6 +40,7 @@ setup(
     packages=find_packages(include=["twotower*"]),  # twotower/dags and twotower/jobs are links
     package_data={"": ["py.typed", "*.html"]},
     install_requires=[
+        "duckdb>=2.0,<3",
         "faiss-cpu>=1.16,<2",
         "jinja2>=3.1,<4",
         "numpy>=2,<3",

@@ -1,4 +1,4 @@
-"""Writes small tables and reads them as a run would."""
+"""Writes small tables and reads them as a run would, but with no Spark."""
 
 from datetime import UTC, datetime
 
@@ -8,9 +8,9 @@ import pytest
 
 from twotower.config.inputs import Catalog, Events, Users
 from twotower.errors import InputError
-from twotower.store.folder import Folder
+from twotower.tables.catalog import AttributeReader
+from twotower.tables.events import EventReader
 from twotower.tables.files import list_files
-from twotower.tables.read import read_catalog, read_events, read_users
 
 AS_OF = datetime(2024, 6, 1, tzinfo=UTC)
 
@@ -41,29 +41,20 @@ def save(path, content):
 
 
 class Reader:
-    def __init__(self, spark, scratch):
-        self.spark, self.scratch = spark, Folder(str(scratch))
-
     def events(self, path, **options):
         """Sorted tuples."""
         source = Events(path=str(path), **options)
-        frame = read_events(self.spark, source, list_files(source, AS_OF), AS_OF, self.scratch)
-        return sorted((tuple(row.values()) for row in self._rows(frame)), key=str)
+        rows = EventReader(source, AS_OF).read_files(list_files(source, AS_OF))
+        return sorted((tuple(row.values()) for row in rows.to_pylist()), key=str)
 
-    def catalog(self, path, **options):
+    def catalog(self, path, known_types=None, **options):
         """Lists by column, in the order of the ids."""
-        return self._columns(read_catalog, Catalog(path=str(path), **options))
+        return self._columns(Catalog(path=str(path), **options), known_types)
 
     def users(self, path, **options):
-        return self._columns(read_users, Users(path=str(path), **options))
+        return self._columns(Users(path=str(path), **options), None)
 
-    def _columns(self, read, source):
-        frame = read(self.spark, source, list_files(source, AS_OF), self.scratch)
-        self.types = dict(frame.dtypes)
-        rows = sorted(self._rows(frame), key=lambda row: next(iter(row.values())))
-        return {name: [row[name] for row in rows] for name in frame.columns}
-
-    def _rows(self, frame):
-        rows = frame.toArrow().to_pylist()
-        self.spark.catalog.clearCache()
-        return rows
+    def _columns(self, source, known_types):
+        rows = AttributeReader(source, known_types).read_files(list_files(source, AS_OF))
+        self.types = {field.name: str(field.type) for field in rows.schema}
+        return rows.sort_by(rows.column_names[0]).to_pydict()

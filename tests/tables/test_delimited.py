@@ -1,20 +1,18 @@
-"""Text files up to the point where Spark takes over."""
+"""Delimited files as cells, before any column has a type."""
 
 import bz2
 import csv
 import gzip
 import io
 
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.tables.reading import refusal, save
 from twotower.config.inputs import Catalog
-from twotower.store.folder import Folder
-from twotower.tables import delimited, text
-from twotower.tables.rewrite import Rewrite
+from twotower.tables.batch import Part
+from twotower.tables.formats import read_batches, text
 
 WANTED = ["item_id", "title", "price"]
 ROWS = [("007", 'Café "Noir", 12" wide', "1.5"), ("7", "It's a mug", "")]
@@ -23,17 +21,19 @@ CLEAN = HEAD + ONE + TWO
 BARE = '007{0}Café "Noir", 12" wide{0}1.5\n7{0}It\'s a mug{0}\n'
 
 
-def rewritten(folder, content, name="items.csv", wanted=WANTED, **options):
-    path, target = str(save(folder / name, content)), folder / "out.parquet"
-    assert text.kind_of(path) == "csv"
-    Rewrite(Catalog(path=path, **options), wanted).csv(path, Folder(str(target)))
-    return pq.ParquetFile(target).read().to_pylist()
+def parsed(folder, content, name="items.csv", wanted=WANTED, **options):
+    """Each row's cells, its line, and whether it is ragged."""
+    path, rows = str(save(folder / name, content)), []
+    for batch in read_batches(Part(path, 0), Catalog(path=path, **options), wanted):
+        values = zip(*(batch.columns[name].to_pylist() for name in wanted), strict=True)
+        rows += zip(values, batch.lines, batch.flaws[0].rows, strict=True)
+    return rows
 
 
 def cells(*args, **options):
-    rows = rewritten(*args, **options)
-    assert not any(row["flaw"] for row in rows)
-    return [tuple(row.values())[:-3] for row in rows]
+    rows = parsed(*args, **options)
+    assert not any(is_ragged for _, _, is_ragged in rows)
+    return [values for values, _, _ in rows]
 
 
 SAVED = {
@@ -91,7 +91,7 @@ def test_a_tab_separated_file_may_know_no_quoting(tmp_path):
     assert [row[1] for row in cells(tmp_path, content)] == ['"Weird Al" live', '"open', "x"]
 
 
-@pytest.mark.parametrize("block", [16, 1 << 20])
+@pytest.mark.parametrize("block", [32, 1 << 20])
 @pytest.mark.parametrize(
     ("separator", "odd", "meant"),
     [
@@ -104,16 +104,25 @@ def test_a_tab_separated_file_may_know_no_quoting(tmp_path):
 )
 def test_one_odd_value_changes_no_other(tmp_path, monkeypatch, separator, odd, meant, block):
     monkeypatch.setattr(text, "BLOCK", block)
-    monkeypatch.setattr(delimited, "LONGEST_VALUE", 32)
-    written, read = [r"A\1", '"a ""b""\nc"', r'"C:\d"'], (r"A\1", 'a "b"\nc', r"C:\d")
+    written, read = [r"A\1", '"a ""b"" c"', r'"C:\d"'], (r"A\1", 'a "b" c', r"C:\d")
     rows = [WANTED, written, ["2", odd, "3"], written, written]
     content = "".join(separator.join(row) + "\n" for row in rows)
     assert cells(tmp_path, content) == [read, ("2", meant, "3"), read, read]
 
 
+def test_a_space_between_a_separator_and_a_quote_inside_a_value_stays(tmp_path):
+    content = 'item_id;title;price\n1;"a; """;"b"" ;c"\n'
+    assert cells(tmp_path, content) == [("1", 'a; "', 'b" ;c')]
+
+
+def test_a_stray_quote_beside_a_quoted_line_break_is_not_misread(tmp_path):
+    rows = parsed(tmp_path, 'item_id\ttitle\tprice\n1\t"Big" box\t2\n2\t"a\nb"\t3\n')
+    assert [row[1:] for row in rows] == [(2, False), (3, True), (4, True)]
+
+
 def test_lines_are_counted_from_a_header_of_two(tmp_path):
-    rows = rewritten(tmp_path, '"unit\nprice";item_id\n1,5;a\n', wanted=["item_id", "unit price"])
-    assert [(row["c0"], row["c1"], row["line"]) for row in rows] == [("a", "1,5", 3)]
+    rows = parsed(tmp_path, '"unit\nprice";item_id\n1,5;a\n', wanted=["item_id", "unit price"])
+    assert rows == [(("a", "1,5"), 3, False)]
 
 
 def test_an_item_may_be_called_total(tmp_path):
@@ -128,7 +137,7 @@ def test_an_item_may_be_called_total(tmp_path):
         ((HEAD + TWO * 99).encode() + b"8,\xff,\n", ["line 101", "`encoding`"]),
         (HEAD + TWO + '8,x,"1\n9,y,2\n', ["line 3", "does not close"]),
         (HEAD + '8,"x,1\n' + ONE, ["line 2", "does not close"]),
-        (HEAD + '1,"a \\"b\\"",2\n"A\\\\1",c,3\n', ["line 3", "backslash", "line 2"]),
+        (HEAD + '1,"a \\"b\\"",2\n"A\\\\1",c,3\n', ["line 3", "two backslashes"]),
         ('item_id|title|price\n1|"open|2\n2|x|3\n3|12"|4\n', ["line 2", "ends on line 4"]),
         ("sku,title,price\n1,a,2\n", ['no column "item_id"', '"sku", "title", "price"']),
         ("item_id,Title,TITLE,price\n1,a,b,2\n", ['"Title" and "TITLE"']),
@@ -138,24 +147,24 @@ def test_an_item_may_be_called_total(tmp_path):
     ids=lambda value: value[0] if isinstance(value, list) else "",
 )
 def test_an_unreadable_file_is_refused_with_its_cause(tmp_path, content, parts):
-    message = refusal(rewritten, tmp_path, content)
+    message = refusal(parsed, tmp_path, content)
     assert all(part in message for part in ["items.csv", *parts]), message
 
 
 def test_a_cut_off_archive_and_a_wrong_count_of_names_are_refused(tmp_path):
     cut = gzip.compress((HEAD + TWO * 999).encode())[:-12]
-    assert "cannot be read" in refusal(rewritten, tmp_path, cut, "items.csv.gz")
-    assert "`columns` has 3 names" in refusal(rewritten, tmp_path, "1,2\n3,4\n", columns=WANTED)
+    assert "cannot be read" in refusal(parsed, tmp_path, cut, "items.csv.gz")
+    assert "`columns` has 3 names" in refusal(parsed, tmp_path, "1,2\n3,4\n", columns=WANTED)
 
 
 def test_a_ragged_row_is_marked_at_its_line(tmp_path):
-    rows = rewritten(tmp_path, HEAD + '1,"two\nlines",3\n\n2,a,b,3\n3,c\n4,d,5\n')
-    assert [(row["line"], bool(row["flaw"])) for row in rows] == [
+    rows = parsed(tmp_path, HEAD + '1,"two\nlines",3\n\n2,a,b,3\n3,c\n4,d,5\n')
+    assert [row[1:] for row in rows] == [
         (2, False), (5, True), (6, True), (7, False),
     ]  # fmt: skip
 
 
-VALUE = st.text(alphabet="ab,;\t\n\"'\\é", max_size=8).map(str.strip)
+VALUE = st.text(alphabet="ab ,;\t\n\"'\\é", max_size=8).map(str.strip)
 
 
 @given(
@@ -178,6 +187,6 @@ def test_whatever_python_writes_comes_back(tmp_path_factory, pairs, separator, q
         assume(separator in ",;" or not is_two)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(text, "BLOCK", block)
-        found = rewritten(tmp_path_factory.getbasetemp() / "python", out.getvalue())
-    assert [(row["c0"], row["c1"], row["c2"]) for row in found] == rows
-    assert [row["line"] for row in found] == lines
+        found = parsed(tmp_path_factory.getbasetemp() / "python", out.getvalue())
+    assert [row[0] for row in found] == rows
+    assert [row[1] for row in found] == lines

@@ -5,11 +5,8 @@ import pyarrow as pa
 import pytest
 from pydantic import ValidationError
 
-from tests.tables.reading import AS_OF, micros, refusal, save, utc
+from tests.tables.reading import micros, refusal, save, utc
 from twotower.config.inputs import Events
-from twotower.tables import load
-from twotower.tables.files import list_files
-from twotower.tables.read import read_events, table_files
 
 HEAD = "user_id,item_id,timestamp"
 MAY = micros(2024, 5, 1)
@@ -147,36 +144,19 @@ def test_a_cut_off_parquet_file_is_named(read, tmp_path):
     assert refusal(read.events, file).startswith(f"{file}: cannot be read")
 
 
-def test_executors_rewrite_many_files_and_report_as_the_driver_does(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(load, "ON_DRIVER", 0)
-    save(tmp_path / "a.csv", f"{HEAD}\nu,a,2024-05-01")
-    save(tmp_path / "b.tsv", "Timestamp\tItem ID\tUser ID\n2024-05-01\tb\tv")
-    assert read.events(tmp_path) == [("u", "a", MAY), ("v", "b", MAY)]
-    save(tmp_path / "c.csv", "user_id,timestamp\n")
-    assert 'c.csv: no column "item_id"' in refusal(read.events, tmp_path)
+def test_one_element_of_a_list_must_meet_all_the_bounds(read, tmp_path):
+    rows = ["apart,5|50", "within,5|15", "blank,", "missing,NA"]
+    file = save(
+        tmp_path / "e.csv",
+        "user_id,n,item_id,timestamp\n" + "".join(f"{r},a,{MAY}\n" for r in rows),
+    )
+    assert [row[0] for row in read.events(file, where={"n": {"gte": 10, "lt": 20}})] == ["within"]
+    assert [row[0] for row in read.events(file, where={"n": {"ne": 50}})] == ["within"]
 
 
-def test_clean_parquet_takes_one_pass(read, spark, tmp_path):
-    source = Events(path=str(save(tmp_path / "e.parquet", one_event("u"))))
-    spark.sparkContext.setJobGroup("clean", "")
-    read_events(spark, source, list_files(source, AS_OF), AS_OF, read.scratch)
-    spark.sparkContext.setLocalProperty("spark.jobGroup.id", None)
-    # Spark counts filling the cache and the two halves of one aggregate as a job each.
-    assert 0 < len(spark.sparkContext.statusTracker().getJobIdsForGroup("clean")) <= 3
-
-
-def test_a_table_by_name(read, spark, tmp_path):
-    early = save(tmp_path / "my t/dt=2024-05-01/a.parquet", one_event("u"))
-    save(tmp_path / "my t/dt=2024-06-01/a.parquet", one_event("in a later partition"))
-    spark.catalog.createTable("clicks", str(tmp_path / "my t"), "parquet")
-    try:
-        spark.catalog.recoverPartitions("clicks")
-        source = Events(table="clicks", user="User ID")
-        files = table_files(spark, source, AS_OF)
-        assert [file.path for file in files] == [str(early)]
-        rows = read_events(spark, source, files, AS_OF, read.scratch).collect()
-        assert list(map(tuple, rows)) == [("u", "a", MAY)]
-    finally:
-        spark.sql("DROP TABLE clicks")
-    for name in ("clicks", "x; DROP TABLE y"):
-        assert "`table` in [events]" in refusal(table_files, spark, Events(table=name))
+def test_a_key_may_be_missing_from_some_json_files_but_not_from_all(read, tmp_path):
+    event = {"user_id": "u", "item_id": "a", "timestamp": MAY}
+    save(tmp_path / "a.jsonl", json.dumps(event))
+    assert 'no column "os/kind"' in refusal(read.events, tmp_path, context=["os/kind"])
+    save(tmp_path / "b.jsonl", json.dumps(event | {"os/kind": "iOS"}))
+    assert {row[3] for row in read.events(tmp_path, context=["os/kind"])} == {"iOS", None}

@@ -49,11 +49,46 @@ def test_a_shops_export_reads_with_the_config_as_written(init, read):
         "text": ["Product Name"],
         "categorical": ['Tags "new"', "brand_id"],
         "numeric": ["Price"],
-        "filterable": ["Price", "active", "added"],
+        "filterable": ['Tags "new"', "brand_id", "Price", "active", "added"],
+        "types": {
+            'Tags "new"': "text",
+            "brand_id": "text",
+            "Price": "number",
+            "active": "boolean",
+            "added": "time",
+        },
     }
     expected = [("1", "007", micros(2024, 1, 31)), ("2", "8", micros(2024, 2, 1))]
     assert read.events(**config.events.model_dump()) == expected
     assert read.catalog(**config.catalog.model_dump())["item_id"] == ["007", "8"]
+
+
+def test_what_the_values_decided_today_holds_on_a_night_when_they_do_not(init, read, tmp_path):
+    events, items = "user_id;item_id;date\n1;a;{} 08:30\n", "id;price;country;since\na;{}\n"
+    files = {"e.csv": events.format("01/31/2024"), "i.csv": items.format("1,5;SE;31.01.2024")}
+    config, undecided = init(files)
+    assert undecided == []
+    save(tmp_path / "e.csv", events.format("02/01/2024"))
+    save(tmp_path / "i.csv", items.format("1.200;46;02.01.2024"))
+    assert read.events(**config.events.model_dump()) == [("1", "a", micros(2024, 2, 1, 8, 30))]
+    found = read.catalog(**config.catalog.model_dump())
+    assert [found[f"filter:{name}"] for name in ("price", "country", "since")] == [
+        [1200], ["46"], [utc(2024, 1, 2)],
+    ]  # fmt: skip
+
+
+@pytest.mark.parametrize("paths", [["e.csv", "i.csv", "u.csv"], ["e.csv", "--users", "u.csv"]])
+def test_a_users_file(init, read, paths):
+    users = "id,age,country,member,joined\n1,31,Köln,yes,2020-01-01\n2,45,Wien,no,2021-01-01\n"
+    files = {"e.csv": EVENTS, "i.csv": "id,title\na,Mug\n", "u.csv": users.encode("cp1252")}
+    config, undecided = init(files, "--users-encoding", "cp1252", paths=paths)
+    assert undecided == []
+    assert read.users(**config.users.model_dump()) == {
+        "user_id": ["1", "2"],
+        "categorical:country": [["Köln"], ["Wien"]],
+        "categorical:member": [["yes"], ["no"]],
+        "numeric:age": [31, 45],
+    }
 
 
 def test_files_with_no_header(init):

@@ -3,13 +3,10 @@ from datetime import date, datetime
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from pyspark.sql import functions as F
-from pyspark.sql.types import StringType
 
 from tests.tables.reading import micros, refusal, save, utc
 from twotower.config.inputs import Events
 from twotower.tables.times import times as read_times
-from twotower.tables.values import Cells
 
 HEAD = "user_id;item_id;timestamp\n"
 MOMENT = micros(2024, 1, 31, 20, 5)
@@ -77,6 +74,8 @@ def test_a_doubtful_time_is_refused(read, tmp_path, texts, place):
         ("%a %Y%m%d at %H%M%S.%f%z", "Thu 20240201 at 083000.5+0200",
          micros(2024, 2, 1, 6, 30, 0, 500_000)),
         ("'%j' %%d %Y'", "'032' %d 2024'", micros(2024, 1, 31, 23)),
+        ("%m/%d/%Y", "02/01/2024 8:30", micros(2024, 2, 1, 7, 30)),
+        ("%F %T%z", "2024-02-01 08:30:00Z", micros(2024, 2, 1, 8, 30)),
         ("spreadsheet", "45322,87847", MOMENT),
         ("seconds", "12", 12_000_000),
     ],
@@ -96,10 +95,9 @@ def test_time_format(read, tmp_path, form, text, expected):
         ("dd/MM/yyyy", "has no day"),
     ],
 )
-def test_a_time_format_that_describes_no_time_is_refused(spark, form, fault):
+def test_a_time_format_that_describes_no_time_is_refused(form, fault):
     source = Events(path="e.csv", time_format=form)
-    cells = Cells("timestamp", F.lit("05/03/2024"), StringType(), source, {}, None)
-    assert fault in refusal(read_times, cells)
+    assert fault in refusal(read_times, pa.array(["05/03/2024"]), None, source)
 
 
 def test_parquet_times_of_every_type(read, tmp_path):
@@ -121,6 +119,3 @@ def test_parquet_times_of_every_type(read, tmp_path):
     pq.write_table(legacy, tmp_path / "int96.parquet", **options)
     together = read.events(tmp_path, timezone="Europe/Berlin")
     assert {user: time for user, _, time in together} == expected
-    for name in ("zoned ns", "naive us", "double", "long"):  # alone, they are not read as text
-        alone = read.events(tmp_path / f"{name}.parquet", timezone="Europe/Berlin")
-        assert alone == [(name, "1", MOMENT)]

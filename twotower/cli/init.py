@@ -12,7 +12,9 @@ from pathlib import Path
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("events", metavar="EVENTS", help="a file, folder or glob")
     parser.add_argument("catalog", metavar="CATALOG", nargs="?", help="default: the events' items")
-    for source in ("events", "catalog"):
+    parser.add_argument("users", metavar="USERS", nargs="?", help="one row for each user")
+    parser.add_argument("--users", dest="users_option", metavar="USERS", help="with no CATALOG")
+    for source in ("events", "catalog", "users"):
         parser.add_argument(
             f"--{source}-encoding", default="utf-8", metavar="NAME", help="default: utf-8"
         )
@@ -22,25 +24,30 @@ def main(args: argparse.Namespace) -> None:
     from pydantic import ValidationError
 
     from twotower.config import explain
-    from twotower.config.inputs import Catalog, Events
+    from twotower.config.inputs import Catalog, Events, Users
     from twotower.errors import InputError
-    from twotower.tables.draft import draft
-    from twotower.tables.text import WrongEncodingError
+    from twotower.tables.formats.text import WrongEncodingError
+    from twotower.tables.init.draft import draft
 
     file = Path(args.config or os.environ.get("TWOTOWER_CONFIG") or "twotower.toml")
     if os.path.lexists(file):
         raise InputError(f"{file} exists already.\nEdit it, or name a new file with --config.")
+    if args.users and args.users_option:
+        raise InputError("USERS is given twice.\nGive it as the third argument or with --users.")
     try:
         events = Events(path=args.events, encoding=args.events_encoding)
         catalog = (
             Catalog(path=args.catalog, encoding=args.catalog_encoding) if args.catalog else None
         )
-        config = draft(events, catalog, file.parent.resolve())
+        users_path = args.users or args.users_option
+        users = Users(path=users_path, encoding=args.users_encoding) if users_path else None
+        config = draft(events, catalog, users, file.parent.resolve())
     except ValidationError as error:
         raise InputError(explain(error.errors()[0])) from None
     except WrongEncodingError as error:
         raise InputError(
-            f"{error}\nFor `twotower init`, pass it as --events-encoding or --catalog-encoding."
+            f"{error}\nFor `twotower init`, pass it as --events-encoding, --catalog-encoding or "
+            "--users-encoding."
         ) from None
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("x", encoding="utf-8") as stream:

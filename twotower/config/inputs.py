@@ -2,17 +2,19 @@
 
 import io
 import math
-import operator
-from datetime import date, datetime
+from datetime import datetime
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic_core import to_jsonable_python
 
+from twotower.columns import ColumnType
 from twotower.config.section import Location, Section
+from twotower.errors import InputError
+from twotower.where import parse_where
 
 DATE = "{date}"
-RANGES = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
 
 
 class Source(Section):
@@ -93,7 +95,21 @@ class Events(Source):
     @field_validator("where")
     @classmethod
     def _conditions(cls, where: dict[str, Any]) -> dict[str, Any]:
-        return {column: _condition(column, wanted) for column, wanted in where.items()}
+        """A request's values are checked against the columns' types. These decide the types."""
+        try:
+            conditions = parse_where(where)
+        except InputError as error:
+            raise ValueError(str(error).removeprefix("where.").rstrip(".")) from None
+        for condition in conditions:
+            if not condition.values or any(map(_is_blank, condition.values)):
+                raise ValueError(f"{condition.column} needs a value that is not blank or infinite")
+            for _, bound in condition.bounds:
+                if isinstance(bound, str) and not is_iso_time(bound):
+                    raise ValueError(
+                        f"a range on {condition.column} needs a number or a date, not {bound!r}"
+                    )
+        # A plan is stored as JSON, so a date is kept as the text that it would come back as.
+        return dict(to_jsonable_python(where))
 
 
 class Catalog(Source):
@@ -107,10 +123,28 @@ class Catalog(Source):
     """Columns of numbers, such as the price."""
     filterable: list[str] = []
     """Columns that a request's `where` may name."""
+    types: dict[str, ColumnType] = {}
+    """Each filterable column's type, where its values should not decide: "text", "number",
+    "boolean" or "time"."""
     image: str | None = None
     """A column with the path or URL of each item's picture."""
     vector: str | None = None
     """A column with a vector of your own for each item, all of one length."""
+
+    @property
+    def declared_types(self) -> dict[str, ColumnType]:
+        """The types that the config gives to filterable columns."""
+        numbers = {name: ColumnType.NUMBER for name in self.numeric if name in self.filterable}
+        return numbers | self.types
+
+    @model_validator(mode="after")
+    def _types_of_filters(self) -> Self:
+        for name, kind in self.types.items():
+            if name not in self.filterable:
+                raise ValueError(f"types names {name}, which is not in filterable")
+            if name in self.numeric and kind is not ColumnType.NUMBER:
+                raise ValueError(f'{name} is in numeric, so its type is "number", not "{kind}"')
+        return self
 
 
 class Users(Source):
@@ -122,38 +156,12 @@ class Users(Source):
     """Columns of numbers, such as the age."""
 
 
-def _condition(column: str, wanted: Any) -> Any:
-    if not isinstance(wanted, dict):
-        return _choices(column, wanted)
-    if not wanted or set(wanted) - {*RANGES, "ne"}:
-        raise ValueError(f"{column} takes {', '.join(RANGES)} or ne, not {list(wanted)}")
-    return {
-        test: _choices(column, value) if test == "ne" else _bound(column, value)
-        for test, value in wanted.items()
-    }
-
-
-def _choices(column: str, wanted: Any) -> Any:
-    if isinstance(wanted, list) and wanted:
-        return [_value(column, value) for value in wanted]
-    return _value(column, wanted)
-
-
-def _value(column: str, value: Any) -> str | float:
-    if isinstance(value, date):
-        return value.isoformat()  # as it comes back from a plan's JSON
-    if (isinstance(value, str) and value.strip()) or (
-        isinstance(value, int | float) and math.isfinite(value)
-    ):
-        return value
-    raise ValueError(f"{column} needs text, a number, true, false or a date, not {value!r}")
-
-
-def _bound(column: str, value: Any) -> str | float:
-    bound = _value(column, value)
+def is_iso_time(text: str) -> bool:
     try:
-        if isinstance(bound, str):
-            datetime.fromisoformat(bound)
+        return bool(datetime.fromisoformat(text))
     except ValueError:
-        raise ValueError(f"a range on {column} needs a number or a date, not {value!r}") from None
-    return bound
+        return False
+
+
+def _is_blank(value: object) -> bool:
+    return math.isinf(value) if isinstance(value, float) else not str(value).strip()

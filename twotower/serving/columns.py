@@ -16,8 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twotower.arrays import WORD, concat_ranges, memory_map, pack
-from twotower.config.inputs import RANGES
 from twotower.serving.arrow import map_batches, write_table
+from twotower.where import COMPARISONS as RANGES
 
 NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 NO_RANGES = np.empty((0, 2), np.int64)

@@ -12,12 +12,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pyarrow as pa
 
-from twotower.config.inputs import RANGES
 from twotower.errors import InputError
 from twotower.index.slots import Slots, Subset
 from twotower.serving.columns import NO_RANGES, NUMERAL, Column
-from twotower.tables.spelling import as_label
+from twotower.tables.values import as_labels
 from twotower.times import parse_time
+from twotower.where import COMPARISONS as RANGES
 from twotower.where import is_many
 
 FILTERS = "filters"
@@ -89,7 +89,7 @@ def _value(field: str, column: Column, value: Any) -> Any:
     elif text:
         if "|" in value and column.is_list and not column.has(value):
             raise InputError(f"{field}: in this column, | stands between values. Give a list.")
-        return as_label(value)
+        return as_labels([value])[0]
     elif not len(column):  # a column that is all null has no type to go by
         return "" if boolean or _is_number(value) else _refuse(field, "nothing", value)
     else:

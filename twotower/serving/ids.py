@@ -9,7 +9,7 @@ import xxhash
 
 from twotower.errors import DamagedError
 from twotower.serving.arrow import map_batches, write_table
-from twotower.tables.spelling import as_id
+from twotower.tables.values import as_ids
 
 SEED = 42  # Spark's xxhash64
 
@@ -39,7 +39,7 @@ class Ids:
         distinct = list(dict.fromkeys(ids))
         rows = self._find(distinct)
         if len(missed := np.flatnonzero(rows < 0)):
-            rows[missed] = self._find([as_id(distinct[place]) for place in missed.tolist()])
+            rows[missed] = self._find(as_ids([distinct[place] for place in missed.tolist()]))
         if len(distinct) == len(ids):
             return rows
         found = dict(zip(distinct, rows.tolist(), strict=True))

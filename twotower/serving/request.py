@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from twotower.config import Settings
 from twotower.errors import InputError
-from twotower.tables.spelling import as_label
+from twotower.tables.values import as_labels
 from twotower.where import is_many
 
 Time = datetime | str | np.datetime64
@@ -187,5 +187,5 @@ def _cell(name: str, role: str, value: Any) -> Any:
     texts = [str(one) if isinstance(one, Real | np.bool_) else one for one in values]
     if not all(isinstance(text, str) for text in texts):
         refuse(name, value, "text")
-    texts = list(map(as_label, checked_ids(name, texts)))
+    texts = as_labels(checked_ids(name, texts))
     return texts if role == "categorical" else texts[0]

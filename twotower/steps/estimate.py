@@ -22,10 +22,10 @@ from twotower.steps.encode import pin_encoders
 from twotower.steps.encoding import PER_TASK, encode_parts
 from twotower.steps.plan import input_files
 from twotower.steps.prepare.catalog import as_listed, write_catalog
+from twotower.steps.prepare.inputs import read_catalog
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
 from twotower.tables.files import newest_snapshot
-from twotower.tables.read import read_catalog
 from twotower.times import now
 
 TOWER_SAMPLE = 12 * BATCH
@@ -40,7 +40,7 @@ def estimate(config: Config) -> Facts:
     scratch = Folder(config.workdir) / f"estimate-{uuid.uuid4().hex[:8]}"
     try:
         with short_failures("estimate"):
-            catalog = read_catalog(spark, config.catalog, files, scratch / "read")
+            catalog = read_catalog(spark, config.catalog, files, scratch / "read", {})
             items = catalog.count()
             dim = config.model.dim or default_dim(items)
             shape = choose(items, dim, config.index)

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from twotower.config import Config, Settings
-from twotower.config.inputs import Events, Source
+from twotower.config.inputs import Source
 from twotower.errors import DamagedError, InputError, needs_extra
 from twotower.spark import session
 from twotower.steps.encode import pin_encoders
@@ -102,11 +102,9 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
 
 def input_files(config: Config, source: Source, as_of: datetime) -> list[InputFile]:
     if source.table:
-        from twotower.tables.read import table_files
+        from twotower.steps.prepare.inputs import table_inputs
 
-        return table_files(
-            session(config.spark), source, as_of if isinstance(source, Events) else None
-        )
+        return table_inputs(session(config.spark), source, as_of, Folder(config.workdir))
     return list_files(source, as_of)
 
 

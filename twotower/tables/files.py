@@ -19,26 +19,35 @@ from twotower.times import now
 
 WILDCARD = re.compile(r"[*?\[]")
 TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+FINGERPRINT = "content:"
 
 
 class InputFile(BaseModel, frozen=True):
-    """One input file as the plan saw it. The stamp is its modification time."""
+    """One input file as the plan saw it. The stamp is its modification time.
+
+    A table with no files behind it has one of these too: its number of rows, and as the stamp
+    FINGERPRINT and a hash of its content.
+    """
 
     path: str
     size: int
     stamp: str
 
+    @property
+    def is_fingerprint(self) -> bool:
+        return self.stamp.startswith(FINGERPRINT)
+
 
 def list_files(source: Source, as_of: datetime) -> list[InputFile]:
     """The source's files in name order, less the date partitions that the run cannot need."""
-    assert source.path, "a table has table_files"
+    assert source.path, "a table has table_inputs"
     pattern = source.path.replace(DATE, as_of.astimezone(UTC).date().isoformat())
-    with _reachable(pattern):
+    with reachable(pattern):
         found = {file.path: file for match in _expand(pattern) for file in _files_at(match)}
     files = [file for _, file in sorted(found.items()) if file.size]
     if not files:
         what = "the file is empty" if found else "no such file, or no file in it"
-        raise InputError(f"{pattern}: {what}.\nCheck the export, and `path` in {source.section}.")
+        raise InputError(f"{pattern}: {what}.\nCheck the input, and `path` in {source.section}.")
     if not isinstance(source, Events):
         return files
     # Folders that the config spells out are the user's choice, whatever dates they name.
@@ -50,7 +59,7 @@ def list_files(source: Source, as_of: datetime) -> list[InputFile]:
         raise InputError(
             f"{pattern}: no events in {days} before the as-of time, {as_of.isoformat()}. The "
             f"partitions run from {files[0].path[start:]} to {files[-1].path[start:]}.\n"
-            "Choose another --as-of, or check the export."
+            "Choose another --as-of, or check the input."
         )
     return needed
 
@@ -62,11 +71,11 @@ def newest_snapshot(source: Source) -> datetime | None:
     pattern = source.path
     # The date is read from the first folder or file name that holds it.
     head = pattern[: (pattern + "/").index("/", pattern.index(DATE))]
-    with _reachable(pattern):
+    with reachable(pattern):
         names = [match.url.rpartition("/")[2] for match in _expand(head.replace(DATE, "*"))]
     days = {day for name in names for day in re.findall(r"\d{4}-\d\d-\d\d", name)}
     for day in sorted(days, reverse=True):
-        with suppress(ValueError), _reachable(pattern):
+        with suppress(ValueError), reachable(pattern):
             snapshot = datetime.fromisoformat(day).replace(tzinfo=UTC)
             matches = _expand(pattern.replace(DATE, day)) if snapshot <= now() else []
             if any(file.size for match in matches for file in _files_at(match)):
@@ -78,13 +87,17 @@ def newest_snapshot(source: Source) -> datetime | None:
 
 
 def check_unchanged(files: list[InputFile]) -> None:
+    """A fingerprint is skipped: it is checked when the table is read."""
+    files = [file for file in files if not file.is_fingerprint]
     for file, current in zip(files, look_at([file.path for file in files]), strict=True):
         if current != file:
-            what = "changed" if current else "went away"
-            raise TwoTowerError(
-                f"{file.path} {what} after the run was planned.\n"
-                "Start a new run once the export has finished."
-            )
+            raise changed(file.path, "changed" if current else "went away")
+
+
+def changed(name: str, how: str = "changed") -> TwoTowerError:
+    return TwoTowerError(
+        f"{name} {how} after the run was planned.\nStart a new run once the input is complete."
+    )
 
 
 def look_at(paths: list[str]) -> list[InputFile | None]:
@@ -99,11 +112,15 @@ def look_at(paths: list[str]) -> list[InputFile | None]:
 
 
 @contextmanager
-def _reachable(pattern: str) -> Iterator[None]:
+def reachable(path: str) -> Iterator[None]:
+    """An InputError is final. An object store may fail for a moment, so its errors are not."""
     try:
         yield
     except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{pattern}: cannot be listed: {error}") from error
+        may_pass = isinstance(error, OSError) and not Folder(path).is_local
+        raise (TwoTowerError if may_pass else InputError)(
+            f"{path}: cannot be read: {error}\nCheck that the input is complete and may be read."
+        ) from error
 
 
 def _expand(pattern: str) -> list[Folder]:

@@ -2,9 +2,12 @@
 
 import unicodedata
 from collections.abc import Sequence
+from urllib.parse import unquote
 
 from twotower.config.inputs import Source
 from twotower.errors import InputError
+from twotower.tables.batch import Part
+from twotower.tables.limits import MAX_COLUMNS
 
 
 def plain(name: str) -> str:
@@ -19,14 +22,32 @@ def matches(name: str, header: Sequence[str]) -> list[int]:
     return exact or [i for i, found in enumerate(header) if plain(found) == plain(name)]
 
 
-def position(name: str, header: Sequence[str], place: str, source: Source) -> int:
-    found = matches(name, header)
-    if not found:
-        raise missing(name, header, place, source)
-    if len(found) > 1:
-        twins = " and ".join(quote(header[i]) for i in found)
-        raise InputError(f"{place}: {quote(name)} could be the columns {twins}.\nRename one.")
-    return found[0]
+def positions(
+    names: Sequence[str] | None, header: Sequence[str], part: Part, source: Source
+) -> dict[str, int]:
+    """Where each named column is, or with None every column. A key=value folder may give one."""
+    place, found = part.copy_of or part.path, {}
+    check_width(header, place)
+    if names is None:
+        return {name: at for at, name in enumerate(header) if name}
+    folders = [folder.partition("=")[0] for folder in part.path.split("/")[:-1] if "=" in folder]
+    for name in names:
+        if len(fitting := matches(name, header)) > 1:
+            twins = " and ".join(quote(header[i]) for i in fitting)
+            raise InputError(f"{place}: {quote(name)} could be the columns {twins}.\nRename one.")
+        if fitting:
+            found[name] = fitting[0]
+        elif not matches(name, list(map(unquote, folders))):
+            raise missing(name, header, place, source)
+    return found
+
+
+def check_width(header: Sequence[str], place: str) -> None:
+    if len(header) > MAX_COLUMNS:
+        raise InputError(
+            f"{place}: there are {len(header):,} columns, and at most {MAX_COLUMNS:,} are read.\n"
+            "Give each event, item or user a row, and keep only the columns that you need."
+        )
 
 
 def missing(name: str, header: Sequence[str], place: str, source: Source) -> InputError:

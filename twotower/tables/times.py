@@ -1,160 +1,189 @@
-"""Spark expressions that read a column as instants. The session's zone is UTC."""
+"""Reads a column as instants."""
 
 import re
+from contextlib import suppress
+from datetime import date
 
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from twotower.config.inputs import Source
 from twotower.errors import InputError
-from twotower.tables import spelling
-from twotower.tables.spelling import MONTH, PLAUSIBLE, UNITS, WEEKDAY, ZONE, anchored
-from twotower.tables.values import Cells, Reading
+from twotower.tables.sql import select
+from twotower.tables.values import Reading, as_text, fits, is_number, keep, unreadable
 
-STRPTIME = {
-    "%Y": "yyyy", "%y": "yy", "%m": "M", "%d": "d", "%e": "d", "%j": "DDD", "%b": "MMM",
-    "%B": "MMMM", "%H": "H", "%I": "h", "%M": "m", "%S": "s", "%p": "a", "%f": "SSSSSSSSS",
-    "%z": "[XXX][XX][X]", "%Z": "z",
-}  # fmt: skip
+INSTANT, LOCAL = pa.timestamp("us", "UTC"), pa.timestamp("us")
+UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
+SPREADSHEET = "spreadsheet"
+PLAUSIBLE = (315_532_800, 7_258_118_400)
+"""1980 to 2200 in seconds: narrow enough to tell the units apart, and from 202401310830."""
+YEAR_1000 = -30_610_224_000 * 10**6
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+YEAR_FIRST = r"\d{4}[-./]\d\d?[-./]\d\d?"
+YEAR_LAST = r"\d\d?[-./]\d\d?[-./]\d{4}"
+MONTH_BY_NAME = rf"{_WEEKDAY}(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}"
+# No abbreviation such as BST is a zone here: it may mean Britain or Bangladesh.
+CLOCK = (
+    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r"(?:[ \x{202f}]?(?P<half>[ap]m))? ?(?:z|(?P<zone>[a-z]+/[a-z_/]+)|"
+    r"(?:utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?))?"
+)
 FIELDS = {
     "year": "Yy", "month": "mbBj", "day": "dej", "hour": "HI", "minute": "M", "second": "S",
-    "fraction": "f", "AM or PM": "p", "zone": "zZ",
+    "fraction": "f", "AM or PM": "p", "zone": "zZ", "weekday": "aA",
 }  # fmt: skip
-"""The letters after % that give each part of a time."""
-SPREADSHEET = "spreadsheet"
-TYPES = T.TimestampType | T.TimestampNTZType | T.DateType
+"""The letters after % in a `time_format` that give each part of a time."""
 
 
-def times(cells: Cells) -> Reading:
-    source = cells.source
-    if isinstance(cells.type, T.TimestampType):
-        return Reading(cells, cells.column)
-    if isinstance(cells.type, TYPES):
-        return Reading(cells, _from_zone(cells.column.cast("timestamp"), source))
+def times(cells: pa.Array, day_first: bool | None, source: Source) -> Reading:
+    """`day_first` is the order of dates like 01/02/2024, or None where no value decides it."""
+    if pa.types.is_timestamp(cells.type) and cells.type.tz:
+        return Reading.sound(cells.cast(INSTANT, safe=False))
+    if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
+        return Reading.sound(_in_zone(cells.cast(LOCAL, safe=False), source.timezone))
     form = "seconds" if source.time_format == "%s" else source.time_format
-    ways = []
-    if form == SPREADSHEET:
-        ways.append(_serial(cells))
-    elif form and form not in UNITS:
-        ways.append(_formatted(cells, form))
-    elif cells.is_number or {*cells.seen} & {*spelling.NUMBERS, "code"}:
-        ways.append(_epoch(cells, form))
-    if {*cells.seen} & spelling.DATES:
-        ways.append(_calendar(cells))
-    value = F.coalesce(*ways, F.lit(None).cast("timestamp"))
-    return Reading(cells, value, cells.is_given & value.isNull(), _advice(cells))
-
-
-def _advice(cells: Cells) -> str:
-    source, seen = cells.source, cells.seen
-    if source.time_format:
-        return f'does not fit time_format = "{source.time_format}".\nCorrect the one or the other.'
-    if "day or month first" in seen and not spelling.majority(seen, "day first", "month first"):
-        return (
+    if form and form not in (*UNITS, SPREADSHEET):
+        if order := re.match(r"%-?([dem])\W%-?[dem]", form):  # it holds for any time of day too
+            day_first = order[1] != "m"
+        values = _formatted(as_text(cells), form, source)
+    else:
+        values = _counted(cells, form, source.timezone)
+    if values.null_count == cells.null_count:
+        return Reading.sound(values)
+    text = as_text(cells)
+    values = pc.coalesce(values, _written(keep(text, values.is_null()), day_first, source.timezone))
+    bad = unreadable(text, values)
+    if form:
+        advice = (
+            f'does not fit time_format = "{source.time_format}".\nCorrect the one or the other.'
+        )
+    elif day_first is None and fits(text.filter(bad)[:1], YEAR_LAST + CLOCK).any():
+        advice = (
             "may have the day or the month first, and no value in the column decides it.\n"
             f'Set `time_format` in {source.section}, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y".'
         )
-    return (
-        "is not clearly a time, or is not written like the column's others.\n"
-        f"Write it like 2024-01-31 08:30:00, or set `time_format` in {source.section}, such as "
-        f'"%d/%m/%y %H:%M", "seconds" since 1970, or "{SPREADSHEET}" for days like 45322.'
-    )
-
-
-def _from_zone(clock: Column, source: Source) -> Column:
-    return clock if source.timezone == "UTC" else F.to_utc_timestamp(clock, source.timezone)
-
-
-def _epoch(cells: Cells, unit: str | None) -> Column:
-    """A count since 1970 in the given unit, or in the one that its size implies; or 20240131."""
-    if isinstance(cells.type, T.IntegralType):
-        count = cells.column.cast("long")
     else:
-        count = cells.text.try_cast("decimal(29,9)")
-
-    def within(low: int, high: int, scale: int) -> Column:
-        up, down = max(1, 10**6 // scale), max(1, scale // 10**6)
-        micros = F.call_function("div", count * up, F.lit(down))
-        return F.when(count.between(low * scale, high * scale), F.timestamp_micros(micros))
-
-    if unit:
-        return within(-PLAUSIBLE[1], PLAUSIBLE[1], UNITS[unit])
-    day = F.try_to_timestamp(count.cast("long").cast("string"), F.lit("yyyyMMdd"))
-    day = F.when(count.between(*spelling.PACKED_DAYS), _from_zone(day, cells.source))
-    return F.coalesce(*(within(*PLAUSIBLE, scale) for scale in UNITS.values()), day)
+        advice = (
+            "is not clearly a time, or is not written like the column's others.\n"
+            f"Write it like 2024-01-31 08:30:00, or set `time_format` in {source.section}, such as "
+            f'"%d/%m/%y %H:%M", "seconds" since 1970, or "{SPREADSHEET}" for days like 45322.'
+        )
+    return Reading(values, bad, advice)
 
 
-def _serial(cells: Cells) -> Column:
-    """Days since the end of 1899, which is how a spreadsheet saves a date with no format."""
-    days = F.translate(cells.text, ",", ".").try_cast("double")
-    seconds = F.when(days.between(61, 200_000), F.round((days - 25_569) * 86_400))
-    return _from_zone(F.timestamp_seconds(seconds), cells.source)
+def _in_zone(local: pa.Array, zone: str) -> pa.Array:
+    """When clocks go back, a time is its first occurrence. One that they skip is the gap's end."""
+    if zone != "UTC":
+        local = pc.assume_timezone(local, zone, ambiguous="earliest", nonexistent="latest")
+    return local.cast(INSTANT)
 
 
-def _calendar(cells: Cells) -> Column:
-    """Bring the column's spellings to ISO's, and let Spark's cast do the rest."""
-    text = iso = cells.text
-    if unusual := {*cells.seen} & spelling.DATES - {"iso"}:
-        for pattern, replacement in _rewrites(cells.seen):
-            iso = F.regexp_replace(iso, "(?i)" + pattern, replacement)
-    # The cast alone would take 2024 for a year, 08:30 for today, and BST for Bangladesh.
-    complete = rf"\d{{4}}-\d\d?-\d\d?([t ]\d\d?:\d\d:\d\d(\.\d+)? ?{ZONE}?)?"
-    clock = F.regexp_extract(iso, anchored(complete), 0).try_cast("timestamp")
-    if unusual:
-        hours = F.when(text.rlike(r"(?i)[ t]12:[\d:.]+\W?am\b"), -12)
-        hours = hours.when(text.rlike(r"(?i)[ t](0?\d|1[01]):[\d:.]+\W?pm\b"), 12).otherwise(0)
-        clock = F.timestamp_add("HOUR", hours, clock)
-    if cells.source.timezone == "UTC":
-        return clock
-    zoned = text.rlike(rf"(?i)(:\d\d|t\d{{6}})([.,]\d+)?(\W?[ap]m)? ?{ZONE}$")
-    return F.to_utc_timestamp(clock, F.when(zoned, "UTC").otherwise(cells.source.timezone))
+def _timestamps(micros: np.ndarray, kind: pa.DataType) -> pa.Array:
+    return pa.array(np.nan_to_num(micros).round().astype(np.int64), kind, mask=np.isnan(micros))
 
 
-def _rewrites(seen: spelling.Seen) -> list[tuple[str, str]]:
-    steps = [
-        (r"^(\d{4})[./](\d\d?)[./]", "$1-$2-"),
-        (r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)", "$1-$2-$3 $4:$5:"),
-    ]
-    if order := spelling.majority(seen, "day first", "month first"):
-        iso = "$3-$2-$1" if order == "day first" else "$3-$1-$2"
-        steps.append((r"^(\d\d?)[-./](\d\d?)[-./](\d{4})", iso))
-    if "month name" in seen:
-        steps.append((rf"^{WEEKDAY}(\d\d?)[- ]{MONTH}[- ](\d{{4}})", "$3-$2-$1"))
-        steps.append((rf"^{WEEKDAY}{MONTH} (\d\d?),? (\d{{4}})", "$3-$1-$2"))
-        steps += [(f"-{month}-", f"-{n}-") for n, month in enumerate(spelling.MONTHS, 1)]
-    return [
-        *steps,
-        (r"^([\d-]+)(?:t|,? +)(?=\d)", "$1 "),
-        (r"^([\d-]+ \d\d?:\d\d)(?!:)", "$1:00"),
-        (r"(?<=\d),(?=\d)", "."),
-        (r"\W?[ap]m\b", ""),
-    ]
+def _floats(text: pa.Array) -> np.ndarray:
+    """Of plain numerals, with NaN for a blank."""
+    return np.asarray(pc.replace_substring(as_text(text), ",", ".").cast(pa.float64()))
 
 
-def _formatted(cells: Cells, form: str) -> Column:
-    # Spark parses no weekdays, and they add nothing.
-    form, weekdays = re.subn(r"^%[aA],? *", "", form)
-    text = F.regexp_replace(cells.text, r"^\p{L}+,? *", "") if weekdays else cells.text
-    if cells.is_number:
-        text = F.regexp_replace(cells.column.try_cast("decimal(29,9)").cast("string"), r"\.0+$", "")
-    form = form.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S").replace("%-", "%")
-    pieces = re.findall("(?:[^%]|%%)+|%.?", form)
-    _check_fields([piece for piece in pieces if re.fullmatch("%[^%]?", piece)], cells.source)
-    packed = re.search("%[Yymd]%[Yymd]|%H%M", form)  # only fixed widths can be told apart
-    pattern = "".join(
-        STRPTIME[piece] * (2 if packed and piece[1] in "mdHIMS" else 1)
-        if piece in STRPTIME
-        else "'" + piece.replace("%%", "%").replace("'", "''") + "'"
-        for piece in pieces
+def _counted(cells: pa.Array, unit: str | None, zone: str) -> pa.Array:
+    """A count since 1970 in the given unit, or in the one that its size implies; or 20240131."""
+    if is_number(cells):
+        count = np.asarray(cells.cast(pa.float64(), safe=False))
+    else:
+        text, mark = as_text(cells), "[.,]" if unit == SPREADSHEET else r"\."
+        count = _floats(keep(text, fits(text, rf"-?\d+({mark}\d+)?(e\+?\d\d?)?")))
+    if unit == SPREADSHEET:  # days since the end of 1899, which put 1970 at 25,569
+        seconds = np.where((count >= 61) & (count <= 200_000), (count - 25_569) * 86_400, np.nan)
+        return _in_zone(_timestamps(seconds.round() * 1e6, LOCAL), zone)
+    low, high = (-PLAUSIBLE[1], PLAUSIBLE[1]) if unit else PLAUSIBLE
+    scales = [float(UNITS[unit])] if unit else list(map(float, UNITS.values()))
+    fitting = [(count >= low * scale) & (count <= high * scale) for scale in scales]
+    micros = np.select(fitting, [count * 1e6 / scale for scale in scales], np.nan)
+    values = _timestamps(micros, INSTANT)
+    if unit or not (is_day := (count >= 1900_01_01) & (count <= 2200_01_01)).any():
+        return values
+    days = as_text(pa.array(np.floor(count), mask=~is_day))
+    return pc.coalesce(values, _written(_unpacked(days), None, zone))
+
+
+def _unpacked(text: pa.Array) -> pa.Array:
+    """20240131 and 20240131T083000, with ISO's punctuation."""
+    text = pc.replace_substring_regex(text, r"(?i)^(\d{8}t\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
+    return pc.replace_substring_regex(text, r"(?i)^(\d{4})(\d\d)(\d\d)(t|$)", r"\1-\2-\3\4")
+
+
+def _written(text: pa.Array, day_first: bool | None, zone: str) -> pa.Array:
+    """A date, perhaps with a time of day and a zone."""
+    with suppress(pa.ArrowInvalid):  # most columns are plain ISO, which Arrow reads at once
+        return _in_zone(text.cast(LOCAL), zone)
+    with suppress(pa.ArrowInvalid):
+        return text.cast(INSTANT)
+    encoded = text.dictionary_encode()
+    distinct = _unpacked(encoded.dictionary)
+    pattern = f"(?i)^(?P<day>{YEAR_FIRST}|{YEAR_LAST}|{MONTH_BY_NAME}){CLOCK}$"
+    found = pc.extract_regex(distinct, pattern)
+    fields = dict(zip(found.type.names, found.flatten(), strict=True))
+    hour, minute, second, hours, minutes = (
+        np.nan_to_num(_floats(fields[name]))
+        for name in ("hour", "minute", "second", "hours", "minutes")
     )
-    clock = F.try_to_timestamp(text, F.lit(pattern))
-    return clock if {"%z", "%Z"} & {*pieces} else _from_zone(clock, cells.source)
+    hour += 12 * (fits(fields["half"], "pm") & (hour < 12))
+    hour -= 12 * (fits(fields["half"], "am") & (hour == 12))
+    offset = (hours * 60 + minutes) * np.where(fits(fields["sign"], "-"), -1, 1)
+    clock = ((hour * 60 + minute - offset) * 60) * 1e6 + np.floor(second * 1e6 + 1e-4)
+    clock[(hour > 23) | (minute > 59) | (second >= 60) | (hours > 18)] = np.nan
+    days = fields["day"].dictionary_encode()  # a log has few days, so each is parsed in Python
+    dates = pa.array([_date(day, day_first) for day in days.dictionary.to_pylist()], pa.date32())
+    local = pc.add(dates.cast(LOCAL).take(days.indices), _timestamps(clock, pa.duration("us")))
+
+    is_utc = fits(fields["sign"], "[+-]") | fits(distinct, r".*[\d m](z|utc|gmt)")
+    zones = pc.coalesce(as_text(fields["zone"]), pc.if_else(is_utc, "UTC", zone))
+    values = pa.nulls(len(distinct), INSTANT)
+    for name in pc.unique(zones).to_pylist():
+        with suppress(pa.ArrowInvalid):  # no such zone
+            values = pc.coalesce(values, _in_zone(keep(local, pc.equal(zones, name)), name))
+    return values.take(encoded.indices)
+
+
+def _date(text: str, day_first: bool | None) -> date | None:
+    numerals = re.findall(r"\d+", text)
+    parts = list(map(int, numerals))
+    with suppress(ValueError):
+        if month := re.search("|".join(MONTHS), text.lower()):
+            return date(parts[1], MONTHS.index(month[0]) + 1, parts[0])
+        if len(numerals[0]) == 4:
+            return date(*parts)
+        if day_first is not None:
+            return date(*parts[::-1]) if day_first else date(parts[2], parts[0], parts[1])
+    return None
+
+
+def _formatted(text: pa.Array, form: str, source: Source) -> pa.Array:
+    in_duckdb = {"%F": "%Y-%m-%d", "%T": "%H:%M:%S", "%e": "%d"}
+    form = re.sub("%-?(.)", lambda code: in_duckdb.get("%" + code[1], "%" + code[1]), form)
+    codes = [code for code in re.findall("%.?", form) if code != "%%"]
+    _check_fields(codes, source)
+    # DuckDB's %f takes at most six digits and its %z no Z. It would read "epoch" as 1970, and "24"
+    # as the year 24.
+    if "%f" in codes:
+        text = pc.replace_substring_regex(text, r"(\d\d[.,]\d{6})\d+", r"\1")
+    if "%z" in codes:
+        text = pc.replace_substring_regex(text, "Z$", "+00")
+    text = keep(text, fits(text, r".*\d.*"))
+    micros = select("try(epoch_us(try_strptime(text, $form)))", text, form=form)
+    micros = keep(micros, pc.greater(micros, YEAR_1000))
+    return _in_zone(micros.cast(LOCAL), "UTC" if {"%z", "%Z"} & {*codes} else source.timezone)
 
 
 def _check_fields(codes: list[str], source: Source) -> None:
-    """Spark would quietly fill in 1970, January, the first or the morning."""
-    faults = [f"has {code}, which is not known" for code in codes if code not in STRPTIME]
+    """strptime would quietly fill in 1900, January, the first or the morning."""
+    known = ["%" + letter for letter in dict.fromkeys("".join(FIELDS.values()))]
+    faults = [f"has {code}, which is not known" for code in codes if code not in known]
     needed = ["year", "month", "day", *(["AM or PM"] if "%I" in codes else [])]
     for field, letters in FIELDS.items():
         count = sum(codes.count("%" + letter) for letter in letters)
@@ -165,6 +194,6 @@ def _check_fields(codes: list[str], source: Source) -> None:
     if faults:
         raise InputError(
             f'time_format = "{source.time_format}" in {source.section} {" and ".join(faults)}.\n'
-            f'Write it like "%d/%m/%Y %H:%M:%S", from {" ".join(STRPTIME)}, or as one of: '
+            f'Write it like "%d/%m/%Y %H:%M:%S", from {" ".join(known)}, or as one of: '
             f"{', '.join(UNITS)}, {SPREADSHEET}."
         )

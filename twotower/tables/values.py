@@ -1,170 +1,215 @@
-"""Spark expressions that read a column as ids, text, labels, numbers, booleans or vectors."""
+"""Reads a column as text, ids, labels, lists, numbers, booleans or vectors.
 
-from dataclasses import dataclass
+Readers of a version import this too, so that a request may spell a value as the file did.
+"""
 
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-from pyspark.sql import types as T
+from collections.abc import Callable
+from typing import NamedTuple
 
-from twotower.config.inputs import Source
-from twotower.errors import InputError
-from twotower.tables import spelling
-from twotower.tables.names import quote
-from twotower.tables.spelling import PADDING, POINT_ZERO, anchored
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-# Most values need no cleaning, and one match that says so is many times faster than the cleaning.
-_BARE = rf"^(?![\[{PADDING}])%s+(?<![{PADDING}])\z"
-CLEAN_LABEL = r"^(?!(?i:true|false)\z)" + _BARE % "[^.|]"
-CLEAN_TEXT = _BARE % "[^\u00a0]"
-STRINGS = T.ArrayType(T.StringType())
+from twotower.tables.limits import MAX_ID_LENGTH
+from twotower.tables.sql import select
 
-
-@dataclass(frozen=True)
-class Cells:
-    """One column as it is stored, and what its values look like."""
-
-    name: str
-    column: Column
-    type: T.DataType
-    source: Source
-    seen: spelling.Seen
-    decimal: str | None
-
-    @property
-    def is_number(self) -> bool:
-        return isinstance(self.type, T.NumericType)
-
-    @property
-    def is_list(self) -> bool:
-        return isinstance(self.type, T.ArrayType)
-
-    @property
-    def text(self) -> Column:
-        return as_text(self.column, self.type)
-
-    @property
-    def is_given(self) -> Column:
-        """Where text cannot be meant, NA and NULL say that the value is missing."""
-        return F.coalesce(~self.text.rlike(anchored(spelling.MISSING)), F.lit(False))
+PADDING = " \t\r\n\0\u00a0\u3000\ufeff"
+TRUE, FALSE = "true|yes|t|y", "false|no|f|n"
+MISSING = r"nan|nat|na|#?n/a|null|none|\\n|<na>"
+GAPS = " \u00a0\u202f'\u2019"
+"""What stands between thousands, whichever the decimal mark."""
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(NamedTuple):
     """A column's values in the type that was asked for."""
 
-    cells: Cells
-    value: Column
-    bad: Column | None = None
+    values: pa.Array
+    bad: np.ndarray
     """True in the rows that cannot be read."""
-    advice: str = ""
+    advice: str
     """Follows the place and the value in the message."""
 
-
-def as_string(column: Column, kind: T.DataType) -> Column:
-    """The value as a text file would hold it."""
-    if isinstance(kind, T.ArrayType | T.StructType | T.MapType):
-        return F.to_json(column)
-    if isinstance(kind, T.TimestampType):
-        return F.concat(column.cast("string"), F.lit("Z"))
-    if isinstance(kind, T.FloatType | T.DoubleType):
-        return F.when(~F.isnan(column), column.cast("string"))
-    return column.cast("string")
+    @classmethod
+    def sound(cls, values: pa.Array) -> "Reading":
+        return cls(values, np.zeros(len(values), bool), "")
 
 
-def as_text(column: Column, kind: T.DataType) -> Column:
-    """Trimmed, and null if blank."""
-    text = as_string(column, kind)
-    if isinstance(kind, T.StringType | T.BinaryType):
-        return F.nullif(F.btrim(text, F.lit(PADDING)), F.lit(""))
-    return text
+def as_ids(texts: list[str]) -> list[str]:
+    """What reading a file makes of these ids. A blank one comes back empty."""
+    return [text or "" for text in normalise_ids(pa.array(texts, pa.string())).to_pylist()]
 
 
-def _unless_clean(column: Column, kind: T.DataType, clean: str, cleaned: Column) -> Column:
-    if not isinstance(kind, T.StringType):
-        return cleaned
-    return F.when(column.rlike(clean), column).otherwise(cleaned)
+def as_labels(texts: list[str]) -> list[str]:
+    """The same for values of a categorical or filterable column."""
+    return [text or "" for text in normalise_labels(pa.array(texts, pa.string())).to_pylist()]
 
 
-def label(column: Column, kind: T.DataType) -> Column:
+def as_text(cells: pa.Array) -> pa.Array:
+    """The values as a text file would hold them: trimmed, and null if blank."""
+    if pa.types.is_list(cells.type):
+        return as_text(pc.binary_join(_lists(cells, as_text(cells.flatten())), "|"))
+    if pa.types.is_floating(cells.type):  # Arrow would write a large whole number with an exponent
+        wide = cells.cast(pa.float64())
+        is_whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**53))
+        whole = pc.if_else(is_whole, wide, None).cast(pa.int64()).cast(pa.string())
+        return pc.coalesce(whole, pc.if_else(pc.is_nan(wide), None, cells.cast(pa.string())))
+    text = pc.utf8_trim(cells.cast(pa.string()), PADDING)
+    lengths = pc.binary_length(text)
+    return text if pc.all(lengths.cast(pa.bool_())).as_py() else keep(text, pc.not_equal(text, ""))
+
+
+def keep(values: pa.Array, wanted: pa.Array | np.ndarray) -> pa.Array:
+    """The values, with null wherever `wanted` is not true."""
+    return pc.if_else(wanted, values, pa.scalar(None, values.type))
+
+
+def to_mask(flags: pa.Array) -> np.ndarray:
+    return np.asarray(flags.fill_null(False))
+
+
+def fits(text: pa.Array, pattern: str) -> np.ndarray:
+    """Whether each whole value matches, in any letter case."""
+    return to_mask(pc.match_substring_regex(text, f"(?is)^(?:{pattern})$"))
+
+
+def unreadable(text: pa.Array, values: pa.Array) -> np.ndarray:
+    """The rows that gave no value, though they are neither blank nor a word such as NA."""
+    lost = to_mask(pc.and_not(text.is_valid(), values.is_valid()))
+    return lost & ~fits(text, MISSING) if lost.any() else lost
+
+
+def normalise_ids(cells: pa.Array) -> pa.Array:
     """Text in which 5, 5.0 and "5" are one, and "05" is another."""
-    text = as_text(column, kind)
-    if isinstance(kind, T.IntegralType):
+    text = as_text(cells)
+    if not pc.any(pc.match_substring(text, ".")).as_py():
         return text
-    # Java writes a double from ten million up as 1.0E7.
-    is_large = text.rlike(r"^-?\d\.\d+E(\d|1[0-5])$")
-    full = F.when(is_large, text.try_cast("decimal(38,9)").cast("string")).otherwise(text)
-    whole = F.regexp_replace(full, POINT_ZERO, "$1")
-    return F.when(column.cast("string").contains("."), whole).otherwise(text)
+    # Java, and so Spark, writes a double from ten million up as 1.0E7.
+    if pc.any(large := pc.match_substring_regex(text, r"^-?\d\.\d+E(\d|1[0-5])$")).as_py():
+        text = pc.coalesce(as_text(keep(text, large).cast(pa.float64())), text)
+    return pc.replace_substring_regex(text, r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1")
 
 
-def ids(cells: Cells) -> Reading:
-    if isinstance(cells.type, T.ArrayType | T.StructType | T.MapType):
-        raise InputError(
-            f"{cells.source.name}: column {quote(cells.name)} holds {cells.type.simpleString()}.\n"
-            "An id is one piece of text or one number."
-        )
-    value = _unless_clean(cells.column, cells.type, CLEAN_LABEL, label(cells.column, cells.type))
-    if isinstance(cells.type, T.IntegralType):
-        return Reading(cells, value)
-    raw = cells.column.cast("string")
-    if isinstance(cells.type, T.BinaryType):
-        advice = "is not text.\nSave the ids as text, in hexadecimal if need be."
-        return Reading(cells, value, ~F.is_valid_utf8(raw), advice)
-    rounded = raw.contains(".") & raw.rlike(r"^ *\d\.\d+([eE]\+\d+|E(1[6-9]|[2-9]\d)) *$")
-    if isinstance(cells.type, T.FloatType):
-        rounded = ~F.isnan(cells.column) & (F.abs(cells.column) >= 2**24)
-    advice = "is an id that was saved as a number and lost digits.\nExport the column as text."
-    return Reading(cells, value, rounded, advice)
+def normalise_labels(array: pa.Array) -> pa.Array:
+    """As ids, and also: TRUE is true, and ö is one letter however it was typed (Unicode's NFC)."""
+    text = normalise_ids(array)
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.utf8_normalize(text, "NFC")
+    lower = pc.ascii_lower(text)
+    return pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, text)
 
 
-def category(cells: Cells) -> Reading:
-    return Reading(cells, _category(cells.column, cells.type))
+def ids(cells: pa.Array) -> Reading:
+    values = normalise_ids(cells)
+    if pa.types.is_list(cells.type):
+        advice = "is a list.\nAn id is one piece of text or one number."
+        return Reading(values, to_mask(values.is_valid()), advice)
+    if pa.types.is_floating(cells.type):
+        exact_below = 2.0 ** (np.finfo(cells.type.to_pandas_dtype()).nmant + 1)
+        bad = to_mask(pc.greater_equal(pc.abs(cells.cast(pa.float64())), exact_below))
+    else:
+        rounded = r"^ *(\d(\.\d+)?[eE]\+\d+|\d\.\d+E(1[6-9]|[2-9]\d)|\d{17,}\.0) *$"
+        bad = to_mask(pc.match_substring_regex(cells.cast(pa.string()), rounded))
+    too_long = to_mask(pc.greater(pc.utf8_length(values), MAX_ID_LENGTH))
+    advice = "is an id that was saved as a number and lost digits.\nSave the column as text."
+    if too_long.any() and too_long[np.argmax(bad | too_long)]:
+        advice = f"has more than {MAX_ID_LENGTH:,} characters.\nCheck that this column holds ids."
+    return Reading(values, bad | too_long, advice)
 
 
-def _category(column: Column, kind: T.DataType) -> Column:
-    lower = F.lower(as_text(column, kind))
-    cleaned = F.when(lower.isin("true", "false"), lower).otherwise(label(column, kind))
-    return _unless_clean(column, kind, CLEAN_LABEL, cleaned)
+def as_lists(cells: pa.Array) -> pa.Array:
+    """Lists as they are stored, written in JSON or by Python, or joined by |. Else the cells."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    text = as_text(cells)
+    has_brackets = pc.any(pc.starts_with(text, "[")).as_py()
+    if not has_brackets and not pc.any(pc.match_substring(text, "|")).as_py():
+        return text
+    joined = pc.split_pattern(text, "|")
+    if not has_brackets:
+        return joined
+    written = _written_lists(text)
+    if written.null_count == len(written) and len(joined.flatten()) == pc.count(text).as_py():
+        return text  # such as "[Remastered]"
+    return pc.coalesce(written, joined)
 
 
-def elements(cells: Cells) -> Column:
-    """A list as it is stored, written in JSON or by Python, or joined by |."""
-    if cells.is_list:
-        return cells.column.cast(STRINGS)
-    written = F.when(cells.text.startswith("["), F.from_json(cells.text, STRINGS))
-    return F.coalesce(written, F.split(cells.text, r"\s*\|\s*"))
+def _written_lists(text: pa.Array) -> pa.Array:
+    """Null for what is no list in JSON, or in Python's single quotes."""
+    as_json = """try(from_json(text, '["VARCHAR"]'))"""
+    as_python = "CASE WHEN contains(text, '''') THEN try_cast(text AS VARCHAR[]) END"
+    lists = keep(text, fits(text, r"""\[\s*(["'\d\]-]|true|false|null).*"""))
+    return select(f"coalesce({as_json}, {as_python})", lists).cast(pa.list_(pa.string()))
 
 
-def categories(cells: Cells) -> Reading:
-    labels = F.transform(elements(cells), lambda element: _category(element, T.StringType()))
-    present = F.nullif(F.array_compact(labels), F.array().cast(STRINGS))
-    if isinstance(cells.type, T.StringType):
-        present = F.when(cells.column.rlike(CLEAN_LABEL), F.array(cells.column)).otherwise(present)
-    return Reading(cells, present)
+def elements(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """The values in all the lists, and the row of each. A single value is a list of one."""
+    if not pa.types.is_list(cells.type):
+        return cells, np.arange(len(cells))
+    return cells.flatten(), np.arange(len(cells)).repeat(cells.value_lengths().fill_null(0))
 
 
-def prose(cells: Cells) -> Reading:
+def read_lists(cells: pa.Array, read: Callable[[pa.Array], Reading]) -> Reading:
+    """Read each element of each list. Missing ones are dropped, and an empty list is null."""
+    cells = as_lists(cells)
+    flat, rows = elements(cells)
+    values, bad, advice = read(flat)
+    return Reading(_lists(cells, values), np.bincount(rows[bad], minlength=len(cells)) > 0, advice)
+
+
+def _lists(cells: pa.Array, values: pa.Array) -> pa.Array:
+    """New values for the elements of `cells`, as one list for each row."""
+    sizes = np.bincount(elements(cells)[1][to_mask(values.is_valid())], minlength=len(cells))
+    offsets = np.append(0, sizes.cumsum())
+    return pa.ListArray.from_arrays(offsets, values.drop_null(), mask=pa.array(sizes == 0))
+
+
+def labels(cells: pa.Array) -> Reading:
+    return Reading.sound(normalise_labels(cells))
+
+
+def prose(cells: pa.Array) -> Reading:
     """Free text. A list, such as a product's bullet points, is joined."""
-    text = F.nullif(F.array_join(elements(cells), " "), F.lit(""))
-    if not cells.is_list:
-        text = F.when(cells.text.rlike(r'(?s)^\[(".*")?\]$'), text).otherwise(cells.text)
-    text = F.replace(text, F.lit("\u00a0"), F.lit(" "))
-    return Reading(cells, _unless_clean(cells.column, cells.type, CLEAN_TEXT, text))
+    if pa.types.is_list(cells.type):
+        text = pc.binary_join(_lists(cells, as_text(cells.flatten())), " ")
+    else:
+        text = as_text(cells)
+        if pc.any(pc.starts_with(text, "[")).as_py():
+            lists = _written_lists(keep(text, fits(text, r'\[(".*")?\]')))
+            text = pc.if_else(lists.is_valid(), prose(lists).values, text)
+    return Reading.sound(pc.replace_substring(text, "\u00a0", " "))
 
 
-def numbers(cells: Cells) -> Reading:
-    if cells.is_number or isinstance(cells.type, T.BooleanType):
-        stored = cells.column.cast("double")
-        if isinstance(cells.type, T.FloatType):
-            stored = cells.text.cast("double")  # 19.99, and not 19.989999771
-        value = F.when(F.abs(stored) < float("inf"), stored)
-        return Reading(cells, value, F.abs(stored) == float("inf"), "is not a finite number.")
-    mark = cells.decimal
-    swap = (",.", ".") if mark == "," else (",", "")  # the marks that have no partner are deleted
-    number = F.translate(cells.text, swap[0] + spelling.GAPS, swap[1]).try_cast("double")
-    is_number = cells.text.rlike(anchored(spelling.number_pattern(mark)))
-    value = F.when(is_number & (F.abs(number) < float("inf")), number)
-    section = cells.source.section
+def is_number(cells: pa.Array) -> bool:
+    kind = cells.type
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def number_pattern(mark: str | None) -> str:
+    """Numbers with this decimal mark; with none, those that need no decision."""
+    if mark is None:
+        return rf"[-+]?(?:\d+|\d{{1,3}}(?:[{GAPS}]\d{{3}})+)"
+    between = GAPS + ("," if mark == "." else ".")
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{between}]\d{{2,3}})*[{between}]\d{{3}})"
+    return rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
+
+
+def numbers(cells: pa.Array, mark: str | None, section: str) -> Reading:
+    """`mark` is the decimal mark, or None where neither the config nor the values say."""
+    if is_number(cells) or pa.types.is_boolean(cells.type):
+        # By way of text, a 32-bit 19.99 stays 19.99 and does not become 19.989999771.
+        is_narrow = pa.types.is_float32(cells.type) or pa.types.is_decimal(cells.type)
+        stored = (cells.cast(pa.string()) if is_narrow else cells).cast(pa.float64(), safe=False)
+        bad = to_mask(pc.is_inf(stored))
+        return Reading(keep(stored, pc.is_finite(stored)), bad, "is not a finite number.")
+    text = as_text(cells)
+    thousands = GAPS + ("." if mark == "," else ",")
+    digits = pc.replace_substring_regex(
+        keep(text, fits(text, number_pattern(mark))), f"[+{thousands}]", ""
+    )
+    parsed = pc.replace_substring(digits, ",", ".").cast(pa.float64())
+    values = keep(parsed, pc.is_finite(parsed))
     if mark is None:
         advice = f'may have a decimal mark or thousands.\nSet decimal = "," or "." in {section}.'
     else:
@@ -172,24 +217,26 @@ def numbers(cells: Cells) -> Reading:
             f"is not a number such as 1234{mark}5.\nCorrect it or leave the cell empty. "
             f"If the decimal mark is another, set `decimal` in {section}."
         )
-    return Reading(cells, value, cells.is_given & value.isNull(), advice)
+    return Reading(values, unreadable(text, values), advice)
 
 
-def booleans(cells: Cells) -> Reading:
-    if isinstance(cells.type, T.BooleanType):
-        return Reading(cells, cells.column)
-    value = F.when(cells.text.rlike(anchored(rf"{spelling.TRUE}|1(\.0+)?")), True)
-    value = value.when(cells.text.rlike(anchored(rf"{spelling.FALSE}|0(\.0+)?")), False)
+def booleans(cells: pa.Array) -> Reading:
+    if pa.types.is_boolean(cells.type):
+        return Reading.sound(cells)
+    text = as_text(cells)
+    is_true, is_false = fits(text, rf"{TRUE}|1(\.0+)?"), fits(text, rf"{FALSE}|0(\.0+)?")
+    values = pa.array(is_true, mask=~(is_true | is_false))
     advice = "is neither true nor false.\nWrite true or false, yes or no, or 1 or 0."
-    return Reading(cells, value, cells.is_given & value.isNull(), advice)
+    return Reading(values, unreadable(text, values), advice)
 
 
-def vectors(cells: Cells) -> Reading:
-    parts = cells.column
-    if not cells.is_list:
-        bare = F.nullif(F.btrim(cells.text, F.lit("[]{}() \n")), F.lit(""))
-        parts = F.split(F.when(cells.is_given, bare), r"\s*[,;|]\s*|\s+")
-    value = F.when(F.size(parts) > 0, parts.try_cast("array<float>"))
-    bad = F.exists(value, lambda x: x.isNull() | ~(F.abs(x) < float("inf")))
+def vectors(cells: pa.Array) -> Reading:
+    if not pa.types.is_list(cells.type):
+        text = as_text(pc.utf8_trim(as_text(cells), "[]{}()"))
+        cells = pc.split_pattern_regex(keep(text, ~fits(text, MISSING)), r"\s*[,;|]\s*|\s+")
+    flat, rows = elements(cells)
+    parsed = flat if pa.types.is_floating(flat.type) else numbers(flat, ".", "").values
+    values = parsed.cast(pa.float32(), safe=False)
+    bad = np.bincount(rows[~to_mask(pc.is_finite(values))], minlength=len(cells)) > 0
     advice = "is not a list of finite numbers.\nCorrect it or leave the cell empty."
-    return Reading(cells, value, bad, advice)
+    return Reading(_lists(cells, values), bad, advice)

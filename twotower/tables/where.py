@@ -1,77 +1,72 @@
-"""The events' `where` as a Spark condition. Its values are literals, never SQL text."""
+"""Which events pass a condition of [events] `where`. Each wanted value says how a cell is read."""
 
-import operator
-from dataclasses import replace
-from datetime import datetime
-from functools import reduce
-from typing import Any
+from collections.abc import Callable
 from zoneinfo import ZoneInfo
 
-from pyspark.sql import Column
-from pyspark.sql import functions as F
-from pyspark.sql.types import StringType
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from twotower.config.inputs import RANGES
-from twotower.tables import spelling, values
-from twotower.tables.times import TYPES, times
-from twotower.tables.values import Cells, Reading
-
-
-def needs_survey(wanted: Any) -> bool:
-    """Text and booleans are compared as they stand. Numbers and times must be parsed first."""
-    return any(
-        not isinstance(value, str | bool) or _is_time(value) or test in RANGES
-        for test, choices in _tests(wanted)
-        for value in choices
-    )
+from twotower.columns import ColumnType
+from twotower.config.inputs import Source, is_iso_time
+from twotower.tables import values
+from twotower.tables.spelling import ColumnFormat, read_as
+from twotower.tables.values import Reading, to_mask
+from twotower.times import parse_time
+from twotower.where import COMPARISONS, Condition, Value
 
 
-def condition(cells: Cells, wanted: Any) -> tuple[Column, list[Reading]]:
-    """True, false, or null where the value is unreadable; and the readings that say why."""
-    verdicts, readings = [], []
-    for test, choices in _tests(wanted):
-        compared = [_compare(cells, test, value) for value in choices]
-        verdict = reduce(operator.or_, (verdict for verdict, _ in compared))
-        verdicts.append(~verdict if test == "ne" else verdict)
-        readings += [reading for _, reading in compared if reading.bad is not None]
-    readings = list({reading.advice: reading for reading in readings}.values())
-    unreadable = reduce(operator.or_, (r.bad for r in readings), F.lit(False))
-    blank_fails = F.when(unreadable, None).otherwise(False)
-    return F.coalesce(reduce(operator.and_, verdicts), blank_fails), readings
+def needs_survey(condition: Condition) -> bool:
+    """Text and booleans are compared as they stand. Numbers and times depend on the format."""
+    return not {ColumnType.NUMBER, ColumnType.TIME}.isdisjoint(map(_type_of, condition.values))
 
 
-def _tests(wanted: Any) -> list[tuple[str, list[Any]]]:
-    tests = wanted if isinstance(wanted, dict) else {"eq": wanted}
-    return [(test, value if isinstance(value, list) else [value]) for test, value in tests.items()]
+def passing(
+    cells: pa.Array, condition: Condition, form: ColumnFormat, source: Source
+) -> tuple[np.ndarray, list[Reading]]:
+    """Whether each row passes, and the readings that say which rows could not be judged."""
+    is_whole = any("|" in str(value) for value in condition.values)  # "Home | Shop" is no list
+    flat, rows = values.elements(cells if is_whole else values.as_lists(cells))
+    readings: dict[ColumnType, Reading] = {}
+
+    def any_in_row(flags: np.ndarray) -> np.ndarray:
+        return np.bincount(rows[flags], minlength=len(cells)) > 0
+
+    def compare(test: Callable, wanted: Value) -> np.ndarray:
+        """False for an element with no value, which is NaN here."""
+        if (kind := _type_of(wanted)) not in readings:
+            readings[kind] = read_as(kind, flat, form, source)
+        found = readings[kind].values
+        if kind is ColumnType.TIME:
+            found, wanted = found.cast(pa.int64()), parse_time("where", wanted, zone)
+        return np.asarray(test(np.asarray(found.cast(pa.float64(), safe=False)), wanted))
+
+    zone, dated = ZoneInfo(source.timezone), form.has_dates
+    lower = pc.utf8_lower(values.normalise_labels(flat))
+
+    def is_among(choices: tuple[Value, ...]) -> np.ndarray:
+        texts = values.as_labels([choice for choice in choices if isinstance(choice, str)])
+        found = to_mask(pc.is_in(lower, pc.utf8_lower(pa.array(texts, pa.string()))))
+        for choice in choices:
+            kind = _type_of(choice)
+            # "2024-01-31" may be a label, in a column that does not hold times.
+            if kind in (ColumnType.NUMBER, ColumnType.BOOLEAN) or (
+                kind is ColumnType.TIME and dated
+            ):
+                found = found | compare(np.equal, choice)
+        return found
+
+    fitting = to_mask(lower.is_valid()) if condition.any_of is None else is_among(condition.any_of)
+    for name, bound in condition.bounds:
+        fitting = fitting & compare(COMPARISONS[name], bound)
+    ruled_out = is_among(condition.none_of)
+    for reading in readings.values() if condition.none_of else ():
+        fitting = fitting & to_mask(reading.values.is_valid())  # NA is as blank as an empty cell
+    by_row = [reading._replace(bad=any_in_row(reading.bad)) for reading in readings.values()]
+    return any_in_row(fitting) & ~any_in_row(ruled_out), by_row
 
 
-def _is_time(value: Any) -> bool:
-    try:
-        return bool(datetime.fromisoformat(value)) and "-" in value
-    except (TypeError, ValueError):
-        return False
-
-
-def _compare(cells: Cells, test: str, value: Any) -> tuple[Column, Reading]:
-    """The value's type says how the column is read."""
-    is_list = cells.is_list or "list" in cells.seen
-    is_dated = isinstance(cells.type, TYPES) or {*cells.seen} & spelling.DATES
-    if isinstance(value, bool):
-        reading, literal = values.booleans(cells), F.lit(value)
-    elif isinstance(value, int | float) and (test in RANGES or not is_list):
-        reading, literal = values.numbers(cells), F.lit(value)
-    elif test in RANGES or (_is_time(value) and is_dated):
-        moment = datetime.fromisoformat(str(value))
-        moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(cells.source.timezone))
-        reading, literal = times(cells), F.lit(moment.isoformat()).cast("timestamp")
-    else:
-        return _has_label(cells, str(value)), Reading(cells, cells.column)
-    return RANGES.get(test, operator.eq)(reading.value, literal), reading
-
-
-def _has_label(cells: Cells, label: str) -> Column:
-    """In any letter case, and on any element of a list. Null for a blank cell."""
-    wanted = F.lower(F.lit(spelling.as_id(label)))
-    lower = replace(cells, column=F.lower(cells.text), type=StringType())
-    among = F.array_contains(values.elements(lower), wanted).eqNullSafe(True)
-    return (F.lower(values.label(cells.column, cells.type)) == wanted) | among
+def _type_of(value: Value) -> ColumnType:
+    if isinstance(value, str):
+        return ColumnType.TIME if is_iso_time(value) else ColumnType.TEXT
+    return ColumnType.BOOLEAN if isinstance(value, bool) else ColumnType.NUMBER

@@ -12,6 +12,7 @@ from twotower.model.job import default_dim
 from twotower.run import VERSION, Run
 from twotower.spark import read
 from twotower.steps.prepare.catalog import with_departed, write_catalog
+from twotower.steps.prepare.inputs import read_catalog, read_events, read_users
 from twotower.steps.prepare.renumber import renumber_sequences
 from twotower.steps.prepare.sequences import (
     describe_events,
@@ -22,7 +23,6 @@ from twotower.steps.prepare.sequences import (
 from twotower.store.folder import Folder
 from twotower.store.records import Facts
 from twotower.tables.files import check_unchanged
-from twotower.tables.read import read_catalog, read_events, read_users
 
 # What a re-embed takes over from its parent.
 INHERITED = ("towers", "counts", "ranker")
@@ -69,7 +69,9 @@ def _night(run: Run, version: Folder, scratch: Folder) -> Facts:
         if plan.parent:
             trained = trained_events(_stage(run, previous, "sequences", scratch), remembered)
     if settings.catalog:
-        listed = read_catalog(spark, settings.catalog, plan.inputs["catalog"], scratch / "catalog")
+        listed = read_catalog(
+            spark, settings.catalog, plan.inputs["catalog"], scratch / "catalog", {}
+        )
     else:
         listed = events.select("item_id").dropna().distinct()
         remembered = None
@@ -87,7 +89,9 @@ def _reembed(run: Run, version: Folder, scratch: Folder) -> Facts:
     """The histories are the parent's, so the event log is not read again."""
     spark, plan = run.spark, run.plan
     assert plan.parent and run.settings.catalog
-    listed = read_catalog(spark, run.settings.catalog, plan.inputs["catalog"], scratch / "catalog")
+    listed = read_catalog(
+        spark, run.settings.catalog, plan.inputs["catalog"], scratch / "catalog", {}
+    )
     parent, manifest = run.store.fetch(plan.parent)
     remembered = _stage(run, parent, "catalog", scratch)
     facts = write_catalog(with_departed(listed, remembered, None, plan), version / "catalog")
