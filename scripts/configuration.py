@@ -8,7 +8,7 @@ from pydantic.fields import FieldInfo
 
 from twotower.config import Config
 from twotower.config.inputs import Source
-from twotower.serving.request import EXPORT_K, LIST_OPTIONS, OPTIONS, Request, ValueKind
+from twotower.serving.request import EXPORT_K, EXPORT_OPTIONS, OPTIONS, Request, ValueKind
 
 HEAD = """\
 # Configuration
@@ -66,7 +66,7 @@ def request_rows() -> list[str]:
     defaults = vars(Request(k=EXPORT_K))
     return [
         row(name, Field(defaults[name], description=OPTIONS[name].help))
-        for name in LIST_OPTIONS
+        for name in EXPORT_OPTIONS
         if OPTIONS[name].kind is not ValueKind.FUNCTION
     ]
 

@@ -68,7 +68,7 @@ def run_step(run: Run, step: str) -> None:
         # Another run of the same version may have finished first, and deleted the files in use.
         if is_sealed(run, step):
             return
-        if isinstance(error, InputError):  # no retry will come, so prune may have its files
+        if isinstance(error, InputError):  # it is not retried, so prune may delete its files
             run.store.runs.end(run.plan.version)
         raise
 
@@ -115,7 +115,8 @@ class Pipeline:
                 outcome = self.release(run, reason, mode)
             except RefusedError as refusal:
                 return Outcome(refusal.version, "refused", str(refusal))
-            self.export_live(run.config)
+            if mode is not Mode.BUILD_ONLY:
+                self.export_live(run.config)
             return outcome
         finally:
             try:
@@ -158,14 +159,17 @@ class Pipeline:
         It goes by the store and not by what this run did, so it also mends an earlier failure.
         """
         store, exported = Store(config.store), None
-        while config.export and (live := store.log.live()) and live != exported:
+        while config.export and (head := store.log.head()).live and head.live != exported:
+            live = head.live
             try:
                 if not export.is_exported(config, live):
+                    # Meanwhile loaders may use an earlier version's, unless that was rolled back.
+                    export.withdraw_pointer(config, unless=[live, *head.targets])
                     with self.watch("export"):
                         self.run_job(Run(config, store.manifest(live).plan), "export")
-            except Exception:
-                log.warning("%s is live. Only its export failed.", live)
-                export.withdraw_pointer(config, unless=live)
+            except BaseException:
+                log.warning("%s went live. Only its export failed.", live)
+                export.withdraw_pointer(config, unless=[store.log.live()])
                 raise
             export.point_to(config, live)
             exported = live  # and if a release came meanwhile, once more

@@ -80,6 +80,8 @@ def test_a_night_continues_from_its_towers_and_is_compared_with_it(spark, shop):
     second = shop.live
     version = shop.cli("run", "--as-of", "2024-02-07", "--no-promote")["version"]
     assert shop.store.plan(version).warm_start == second
+    types = {"in_stock": "boolean", "price": "number", "region": "text", "added": "time"}
+    assert shop.store.plan(version).filter_types == types | {"sizes": "number"}
     passed = {check.name for check in shop.store.verdict(version).checks if check.passed}
     assert passed >= {"live version", "history", "last day", "filled columns", "slow decline"}
 

@@ -52,14 +52,14 @@ def test_the_log_says_who_when_why_and_from_what(store):
 
 
 def test_a_rollbacks_hold_outlasts_a_reembed_and_ends_by_hand(store):
-    assert rollback(store, "").held
+    assert rollback(store, "").on_hold
     after = make_live(store, plan_of("b2", day=2, reembeds=B))
-    assert after.held and after.rolled_back
+    assert after.on_hold and after.rolled_back
     after = resume(store, "")
-    assert not after.held and after.rolled_back and resume(store, "") == after
+    assert not after.on_hold and after.rolled_back and resume(store, "") == after
     rollback(store, "")
     after = make_live(store, store.plan(C), Mode.BY_HAND)
-    assert not after.held and not after.rolled_back
+    assert not after.on_hold and not after.rolled_back
 
 
 @pytest.mark.parametrize("damage", ["a file", "the folder"])
@@ -80,13 +80,18 @@ def test_a_rollback_passes_over_a_damaged_target_and_names_it(store, caplog, dam
     assert store.log.live() == C
 
 
-@pytest.mark.parametrize("lost", ["log", f"versions/{C}"])
+@pytest.mark.parametrize("lost", ["log", f"versions/{C}", f"versions/{C}/labels"])
 def test_prune_deletes_nothing_without_a_live_version_to_go_by(store, lost):
     store.objects.delete_folder(lost)
     before = store.names()
     with pytest.raises(DamagedError, match="nothing is pruned"):
         prune(store, Prune(keep=0, grace_hours=0))
     assert store.names() == before
+
+
+def test_a_damaged_rollback_target_is_not_counted_among_those_kept(store):
+    store.objects.delete_folder(f"versions/{B}/labels")
+    assert prune(store) == []
 
 
 def test_versions_of_a_lost_log_get_their_grace_when_a_new_one_starts(store, tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.versions import midnight, plan_of
-from twotower.release.decision import HELD, CatchUp, Keep, Mode, Promote, decide
+from twotower.release.decision import ON_HOLD, CatchUp, Keep, Mode, Promote, decide
 from twotower.store.log import Entry
 from twotower.version.plan import CatalogState, Night
 
@@ -25,9 +25,9 @@ LIVE = version("live", towers=5, catalog=5)
 USUAL = Entry(live="live", newest=LIVE.night, retired={"old": midnight(5)})
 # The night of day 7 went live, and was rolled back.
 ROLLED_BACK = Entry(
-    live="live", newest=(midnight(7), midnight(7)), retired={"bad": midnight(8)}, held=True
+    live="live", newest=(midnight(7), midnight(7)), retired={"bad": midnight(8)}, on_hold=True
 )
-RESUMED = ROLLED_BACK.model_copy(update={"held": False})
+RESUMED = ROLLED_BACK.model_copy(update={"on_hold": False})
 
 # The candidate, the log's last entry, the mode, and the decision. Text is part of a Keep's reason.
 CASES = {
@@ -51,8 +51,8 @@ CASES = {
     "a re-embed, overtaken": (version("new", 4, 6, 0, "old"), USUAL, AUTO, CatchUp("live")),
     "the same, with nothing newer": (version("new", 4, 4, 0, "old"), USUAL, AUTO, "no longer live"),
     "the same by hand, as it is": (version("new", 4, 6, 0, "old"), USUAL, HAND, Promote()),
-    "a night on hold": (version("new", 8, 8), ROLLED_BACK, AUTO, HELD),
-    "an overtaken night on hold": (version("new", 8, 4), ROLLED_BACK, AUTO, HELD),
+    "a night on hold": (version("new", 8, 8), ROLLED_BACK, AUTO, ON_HOLD),
+    "an overtaken night on hold": (version("new", 8, 4), ROLLED_BACK, AUTO, ON_HOLD),
     "a night by hand, on hold": (version("new", 8, 8), ROLLED_BACK, HAND, Promote()),
     "a re-embed on hold": (version("new", 5, 8, reembeds="live"), ROLLED_BACK, AUTO, Promote()),
     "a re-embed of what was rolled back": (

@@ -120,7 +120,7 @@ def test_no_release_is_lost_and_no_live_version_deleted(
     assert not [entry for entry in log if "-bad-" in entry.live]
     doomed = set()
     for entry in log:
-        doomed |= set(entry.doomed)
+        doomed |= set(entry.being_pruned)
         assert not doomed & {entry.live, *entry.targets}
     for name in (log[-1].live, *log[-1].targets):
         assert store.fetch(name) and not store.verdict(name).failed

@@ -14,7 +14,8 @@ from tests.servers import free_ports, running, wait_for
 from tests.versions import release
 from twotower import Retriever
 from twotower.serving.http.app import create_app
-from twotower.serving.http.body import MAX_BYTES, MAX_IDS, MAX_K
+from twotower.serving.http.body import MAX_BYTES
+from twotower.serving.request import MAX_IDS, MAX_K
 
 
 def test_it_starts_before_a_release_and_fails_no_request_across_swaps(second_night, tmp_path, full):

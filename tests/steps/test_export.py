@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tests.project import DAYS, Project, day, events_before, make_events, make_items
-from tests.versions import copy_version
+from tests.versions import copy_version, named, release
 from twotower import Retriever
 from twotower.pipeline import Pipeline
 from twotower.serving.request import Request
@@ -41,12 +41,14 @@ def test_one_file_names_the_live_versions_export_after_every_kind_of_release(pro
     name, lists = exported(project)
     assert name == second and "00000" not in set(lists.item_ids.explode())
     assert project.cli("rollback").status == 0 and exported(project)[0] == first
-    copy_version(project.store, project.store, "third")
-    assert project.cli("promote", "third").status == 0 and exported(project)[0] == "third"
-    assert folders(project) == {"mine", second, "third"}
+    third = copy_version(project.store, project.store, named("third")).version
+    (project.folder / "exports" / third).mkdir()
+    (project.folder / "exports" / third / "part-0.parquet").write_text("left by a kill")
+    assert project.cli("promote", third).status == 0 and exported(project)[0] == third
+    assert folders(project) == {"mine", second, third}
 
     project.append("[prune]\nkeep = 0\ngrace_hours = 0\n")
-    assert project.cli("prune")["exports"] == [second] and folders(project) == {"mine", "third"}
+    assert project.cli("prune")["exports"] == [second] and folders(project) == {"mine", third}
 
 
 def test_a_failed_export_leaves_no_stale_pointer_and_is_made_up_for(project, monkeypatch):
@@ -58,7 +60,7 @@ def test_a_failed_export_leaves_no_stale_pointer_and_is_made_up_for(project, mon
             "twotower.steps.export.tables.check_parts", lambda draft, _: check_parts(draft, 0)
         )
         failed = project.cli("promote", "second")
-    assert failed.status == 1 and "second is live. Only its export failed" in failed.err
+    assert failed.status == 1 and "second went live. Only its export failed" in failed.err
     assert not (project.folder / "exports" / "LIVE").exists()
     assert project.cli("promote", "second").status == 0 and exported(project)[0] == "second"
 
@@ -93,3 +95,20 @@ def test_it_overwrites_nothing_and_leaves_nothing_of_a_bad_request(first_night, 
     assert "exists already" in first_night.cli("export", tmp_path).err
     assert first_night.cli("export", tmp_path / "out", "--where", '{"colour": 1}').status == 2
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_the_pointer_never_names_a_version_that_was_rolled_back(project):
+    project.append("[export]\nk = 1\n")
+    first, pointer, seen = project.live, project.folder / "exports" / "LIVE", []
+    pointer.parent.mkdir()
+    pointer.write_text("rolled-back")
+
+    def overtaken_and_interrupted(run, job):
+        seen.append(pointer.exists())
+        release(project.store, "another")
+        pointer.write_text("another")
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        Pipeline(overtaken_and_interrupted).export_live(project.config)
+    assert seen == [False] and pointer.read_text() == "another" != first

@@ -9,7 +9,8 @@ from tests.versions import copy_version, make_live
 from twotower.errors import InputError
 from twotower.release.actions import resume, rollback
 from twotower.steps.plan import plan_night
-from twotower.times import parse_as_of
+from twotower.times import now, parse_as_of
+from twotower.version.plan import Night
 from twotower.version.verdict import Check
 
 LIVE_DAY = DAYS - 5
@@ -34,7 +35,7 @@ def test_the_version_id_follows_the_as_of_the_settings_and_the_files(tmp_path):
 def test_fresh_trains_from_scratch_and_still_remembers_the_items(project):
     warm, fresh = plan(project), plan(project, fresh=True)
     assert (warm.warm_start, warm.fresh_as_of) == (project.live, parse_as_of(day(LIVE_DAY)))
-    assert (fresh.warm_start, fresh.fresh_as_of, fresh.previous) == (
+    assert (fresh.warm_start, fresh.fresh_as_of, fresh.catalog_base) == (
         None,
         fresh.as_of,
         project.live,
@@ -84,11 +85,14 @@ def test_after_a_refusal_or_a_rollback_the_next_night_trains_from_scratch(projec
     store.put_verdict(refusal)
     assert plan(project).warm_start is None
     store.objects.delete("verdicts/x.json")
-    make_live(store, copy_version(store, store, "second"))
+    make_live(
+        store, copy_version(store, store, "second", night=Night(parse_as_of(day(LIVE_DAY)), now()))
+    )
     assert plan(project, 2).warm_start == "second"
     rollback(store, "")
     resume(store, "")
-    assert plan(project, 3).warm_start is None
+    # Users may have taken items that only the version which was rolled back listed.
+    assert (plan(project, 3).warm_start, plan(project, 3).catalog_base) == (None, "second")
 
 
 @pytest.mark.parametrize(
@@ -101,10 +105,12 @@ def test_after_a_refusal_or_a_rollback_the_next_night_trains_from_scratch(projec
 )
 def test_a_night_uses_what_is_intact(project, damaged, previous, warm_start):
     first = project.live
-    make_live(project.store, copy_version(project.store, project.store, "second"))
+    later = Night(parse_as_of(day(LIVE_DAY)), now())
+    make_live(project.store, copy_version(project.store, project.store, "second", night=later))
     next((project.folder / "store/versions/second").glob(damaged)).write_bytes(b"torn")
     planned = plan(project)
-    assert (planned.previous, planned.warm_start) == (previous or first, warm_start)
+    assert (planned.catalog_base, planned.warm_start) == (previous or first, warm_start)
+    assert planned.filter_types == {"in_stock": "boolean"}
 
 
 @pytest.mark.parametrize("is_first_night", [True, False])
@@ -116,6 +122,9 @@ def test_a_night_uses_what_is_intact(project, damaged, previous, warm_start):
         ("max_per = {title = 1}", "neither categorical nor filterable"),
         ("wher = {}", "wher: no such option"),
         ("k = -1", "k: found -1"),
+        ("where = 5", "where: found 5"),
+        ('at = "yesterday"', "is not a time"),
+        ("exclude = [1]", "ids as text"),
     ],
 )
 def test_an_export_that_could_not_be_answered_is_refused(project, is_first_night, line, message):

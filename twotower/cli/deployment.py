@@ -8,7 +8,7 @@ from twotower.cli.progress import show_progress
 from twotower.config import Config
 from twotower.errors import RefusedError
 from twotower.pipeline import Pipeline
-from twotower.release.decision import HELD, Mode
+from twotower.release.decision import ON_HOLD, Mode
 from twotower.run import Run
 from twotower.steps.promote import Outcome
 from twotower.times import iso
@@ -45,8 +45,8 @@ def summary(store: Store, outcome: Outcome) -> str:
         rows |= {check.name: check.message for check in verdict.checks if check.name in shown}
         rows["report"] = store.report_path(outcome.version)
     rows["live"] = head.live or "nothing"
-    if head.held and outcome.reason != HELD:
-        rows["note"] = HELD
+    if head.on_hold and outcome.reason != ON_HOLD:
+        rows["note"] = ON_HOLD
     why = f": {outcome.reason}" if outcome.reason and outcome.outcome != "refused" else ""
     table = "".join(f"\n  {name:<13}{text}" for name, text in rows.items())
     return f"{outcome.outcome.capitalize()} {outcome.version}{why}{table}"

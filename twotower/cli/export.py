@@ -6,13 +6,13 @@ from pathlib import Path
 
 from twotower.cli.request_options import add_options, add_version, request_from
 from twotower.errors import InputError
-from twotower.serving.request import EXPORT_K, LIST_OPTIONS, Request
+from twotower.serving.request import EXPORT_K, EXPORT_OPTIONS, Request
 
 
 def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", help="A path or URL. It stays until you delete it.")
     parser.add_argument("--vectors", action="store_true", help="Write the items' vectors instead.")
-    add_options(parser, LIST_OPTIONS)
+    add_options(parser, EXPORT_OPTIONS)
     add_version(parser)
     parser.set_defaults(k=EXPORT_K)
 

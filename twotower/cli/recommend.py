@@ -6,7 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from twotower.cli.request_options import add_options, add_version, request_from
-from twotower.serving.request import OPTIONS, SUBJECTS, Reason, Result
+from twotower.serving.request import OPTIONS, QUERY_OPTIONS, Reason, Result
 
 if TYPE_CHECKING:
     from twotower.serving.version import Version
@@ -16,8 +16,8 @@ WIDTH = 50
 
 
 def add(parser: argparse.ArgumentParser) -> None:
-    add_options(parser.add_mutually_exclusive_group(required=True), SUBJECTS)
-    add_options(parser, (name for name in OPTIONS if name not in SUBJECTS))
+    add_options(parser.add_mutually_exclusive_group(required=True), QUERY_OPTIONS)
+    add_options(parser, (name for name in OPTIONS if name not in QUERY_OPTIONS))
     add_version(parser)
     parser.set_defaults(k=10)
 

@@ -1,4 +1,4 @@
-"""Put today's catalogue under the live towers, as a deployment."""
+"""Put today's catalogue under the live towers, and release the result."""
 
 import argparse
 

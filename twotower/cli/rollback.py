@@ -14,10 +14,12 @@ def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
     from twotower.pipeline import Pipeline
     from twotower.release.actions import rollback
-    from twotower.release.decision import HELD
+    from twotower.release.decision import ON_HOLD
     from twotower.version.store import Store
 
     config = load_config(args.config)
     entry = rollback(Store(config.store), args.reason)
-    print_result(args, entry.live, f"Live: {entry.live}, in place of {entry.was}.\nNote: {HELD}.")
+    print_result(
+        args, entry.live, f"Live: {entry.live}, in place of {entry.was}.\nNote: {ON_HOLD}."
+    )
     Pipeline(watch=show_progress).export_live(config)

@@ -17,7 +17,7 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
-    from twotower.release.decision import HELD
+    from twotower.release.decision import ON_HOLD
     from twotower.version.store import Store
 
     store = Store(load_config(args.config).store)
@@ -30,12 +30,12 @@ def main(args: argparse.Namespace) -> None:
     if args.json:
         fields = {"number", "action", "at", "by", "reason", "forced", "was", "live"}
         log = [entry.model_dump(mode="json", include=fields) for entry in entries]
-        state = {"live": head.live, "held": head.held, "versions": versions}
+        state = {"live": head.live, "held": head.on_hold, "versions": versions}
         print(json.dumps(state | {"unfinished": building, "log": log}))
         return
     print(f"Live: {head.live or 'nothing yet. `twotower run` builds the first version.'}")
-    if head.held:
-        print(f"On hold: {HELD}.")
+    if head.on_hold:
+        print(f"On hold: {ON_HOLD}.")
     if versions:
         print(f"\n{'VERSION':<29}{'AS OF':<22}{'KIND':<9}{'ITEMS':>11}  STATE")
     for v in versions:

@@ -19,7 +19,7 @@ class Schedule(Section):
     """How long a run waits for its input, beyond the delay, before it fails."""
 
     def marker_at(self, as_of: datetime) -> str | None:
-        """Exports are mostly named for the day or hour that just ended: the previous one."""
+        """Input files are usually named for the day or hour that just ended: the previous one."""
         marker, as_of = self.marker, as_of.astimezone(UTC)
         period = timedelta(days=1) if self.every == "day" else timedelta(hours=1)
         for prefix, moment in (("", as_of), ("previous_", as_of - period)):

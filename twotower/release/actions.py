@@ -15,7 +15,7 @@ log = logging.getLogger("twotower")
 
 def promotion(head: Entry, plan: Plan, reason: str, mode: Mode, forced: bool) -> Entry:
     """The entry that makes a version live."""
-    if plan.version in head.doomed:
+    if plan.version in head.being_pruned:
         raise MissingVersionError(f"Version {plan.version} has been pruned.")
     targets = [*head.targets, head.live] if head.live else []
     return head.successor(
@@ -25,7 +25,7 @@ def promotion(head: Entry, plan: Plan, reason: str, mode: Mode, forced: bool) ->
         live=plan.version,
         targets=[target for target in targets if target != plan.version],
         newest=tuple(max(plan.night, head.newest or plan.night)),
-        held=head.held and mode is not Mode.BY_HAND,
+        on_hold=head.on_hold and mode is not Mode.BY_HAND,
         rolled_back=head.rolled_back and plan.reembeds == head.live,
     )
 
@@ -44,7 +44,7 @@ def rollback(store: Store, reason: str) -> Entry:
         replaced = store.plan_if_usable(head.live)
         earlier = head.targets[: head.targets.index(target.version)]
         entry = head.successor(
-            "rollback", reason, live=target.version, targets=earlier, held=True, rolled_back=True
+            "rollback", reason, live=target.version, targets=earlier, on_hold=True, rolled_back=True
         )
         if store.log.append(entry):
             for message in damage:
@@ -66,8 +66,8 @@ def _last_intact_target(store: Store, head: Entry) -> tuple[Plan | None, list[st
 
 def resume(store: Store, reason: str) -> Entry:
     """End a rollback's hold, if there is one."""
-    while (head := store.log.head()).held:
-        store.log.append(head.successor("resume", reason, held=False))
+    while (head := store.log.head()).on_hold:
+        store.log.append(head.successor("resume", reason, on_hold=False))
     return head
 
 

@@ -14,7 +14,10 @@ from twotower.store.log import Entry
 from twotower.times import iso
 from twotower.version.plan import Plan
 
-HELD = "a rollback holds back new towers until `twotower resume` or a promotion by hand"
+ON_HOLD = (
+    "a rollback holds back new towers: no night goes live until `twotower resume` "
+    "or a promotion by hand"
+)
 
 
 class Mode(Enum):
@@ -79,7 +82,7 @@ def _objection_to_towers(candidate: Plan, head: Entry) -> str | None:
     if candidate.reembeds and candidate.reembeds == head.live:
         return None
     if head.newest is None or candidate.night > head.newest:
-        return HELD if head.held else None
+        return ON_HOLD if head.on_hold else None
     if candidate.reembeds:
         return f"it re-embeds {candidate.reembeds}, which is no longer live"
     newest_as_of, _ = head.newest

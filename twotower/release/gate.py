@@ -122,7 +122,7 @@ def _input_checks(store: Store, candidate: Version, live: Version, limit: float)
 def _with_predecessors(store: Store, live: Manifest) -> list[Manifest]:
     manifests = [live]
     with suppress(*UNUSABLE):
-        while len(manifests) < EARLIER_VERSIONS and (previous := manifests[-1].plan.previous):
+        while len(manifests) < EARLIER_VERSIONS and (previous := manifests[-1].plan.catalog_base):
             manifests.append(store.manifest(previous))
     return manifests
 

@@ -1,13 +1,15 @@
 """Which versions prune may delete, and how it does so safely beside other writers."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from datetime import timedelta
 
 from twotower.config.operations import Prune
 from twotower.errors import DamagedError
 from twotower.store.log import Entry
 from twotower.times import now
-from twotower.version.store import Store
+from twotower.version.files import FOR_SERVING
+from twotower.version.store import UNUSABLE, Store
 
 
 def prune_versions(
@@ -20,17 +22,25 @@ def prune_versions(
     """
     while True:
         head, names = store.log.head(), store.names()
-        if names and store.plan_if_usable(head.live) is None:
+        chosen = _unneeded(store, head, settings, names, spared)
+        # Reading all of the live version takes seconds, so that waits until there is work to do.
+        if names and not _passes(store.check if chosen else store.check_sizes, head.live):
             if store.log.head() != head:
                 continue
             raise _nothing_live(store, head)
-        chosen = _unneeded(store, head, settings, names, spared)
         if dry_run:
             return chosen
-        if set(chosen) <= set(head.doomed) or store.log.append(_claim(head, chosen)):
+        if set(chosen) <= set(head.being_pruned) or store.log.append(_claim(head, chosen)):
             for name in chosen:
                 store.delete(name)
             return chosen
+
+
+def _passes(check: Callable[[str, Collection[str]], object], version: str | None) -> bool:
+    """Whether the files that a reader needs pass one of the store's checks."""
+    with suppress(*UNUSABLE):
+        return version is not None and bool(check(version, FOR_SERVING))
+    return False
 
 
 def _nothing_live(store: Store, head: Entry) -> DamagedError:
@@ -50,7 +60,7 @@ def _claim(head: Entry, names: list[str]) -> Entry:
     return head.successor(
         "prune",
         f"deletes {', '.join(names)}",
-        doomed=names,
+        being_pruned=names,
         targets=[name for name in head.targets if name not in names],
         retired={name: at for name, at in head.retired.items() if name not in names},
     )
@@ -59,7 +69,11 @@ def _claim(head: Entry, names: list[str]) -> Entry:
 def _unneeded(
     store: Store, head: Entry, settings: Prune, names: list[str], spared: Collection[str]
 ) -> list[str]:
-    needed = {head.live, *spared, *head.targets[::-1][: settings.keep]}
+    needed, intact_targets = {head.live, *spared}, 0
+    for target in reversed(head.targets):  # a damaged one may be restored, and takes no place
+        if intact_targets < settings.keep:
+            needed.add(target)
+            intact_targets += _passes(store.check_sizes, target)
     for building in store.runs.under_way():
         plan = store.runs.plan(building)
         needed |= {building, *(plan.builds_on if plan else ())}
@@ -69,8 +83,8 @@ def _unneeded(
         if name in head.retired:
             return head.retired[name] <= cutoff
         # A version from before the log's first entry may have been live under a log that was lost.
-        first = store.log.entry_if_intact(1)
+        first = store.log.entry_if_intact(1) if head.number else None
         times = [info.modified for info in store.objects.listing(f"versions/{name}").values()]
         return all(time <= cutoff for time in [*times, first and first.at] if time)
 
-    return [n for n in names if n in head.doomed or (n not in needed and is_past_grace(n))]
+    return [n for n in names if n in head.being_pruned or (n not in needed and is_past_grace(n))]

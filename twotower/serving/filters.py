@@ -9,7 +9,7 @@ import numpy as np
 from twotower.columns import ColumnType
 from twotower.errors import InputError
 from twotower.index.slots import Slots, Subset
-from twotower.serving.checks import NOT_ZERO, typed_conditions
+from twotower.serving.validation import NOT_ZERO, typed_conditions
 from twotower.version.filter_columns import FilterColumn
 from twotower.version.spec import Spec
 from twotower.where import Condition, Value

@@ -1,7 +1,7 @@
 """What a caller asks for, and what comes back.
 
-Each option is declared once, as a field of `Request`. The CLI's flags, the HTTP body, the keys of
-[export] and their pages in the manual are all made from those fields.
+Each option is declared once, as a field of `Request`. The CLI's flags, the HTTP body and the keys
+of [export] are all made from those fields.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence, Set
@@ -18,14 +18,18 @@ from twotower.errors import InputError
 from twotower.where import is_many
 
 Time = datetime | str | np.datetime64
+# Limits of the HTTP server.
 MAX_IDS = 100_000
+MAX_K = 100_000
+MAX_VALUES = 10_000
 MAX_CANDIDATES = 2000
 EXPORT_K = 100
 """An export's k, unless it is given."""
 
 
 class ValueKind(Enum):
-    """What an option's value is. Each interface knows how to spell each kind."""
+    """What an option's value is. A new kind needs an entry in `_ACCEPTS` below, in the CLI's
+    `_ARGUMENTS` and in HTTP's `JSON_TYPES`."""
 
     ID = "an id as text"
     IDS = "a list"
@@ -45,8 +49,8 @@ class ValueKind(Enum):
 class Option:
     kind: ValueKind
     help: str
-    names_subject: bool = False
-    """It says whom the list is for. An export asks for every user, so it takes none of these."""
+    per_user: bool = False
+    """It describes one user or query. An export asks for every user, so it takes none of these."""
     flag: str | None = None
     """In the CLI, where that is not --its-name."""
     http_limit: int | None = None
@@ -62,34 +66,34 @@ class Request:
     """Give one of history, user_id and similar_to. With none, the history is empty."""
 
     history: Sequence[str] | None = _option(
-        None, ValueKind.IDS, "Item ids, oldest first.", names_subject=True, http_limit=MAX_IDS
+        None, ValueKind.IDS, "Item ids, oldest first.", per_user=True, http_limit=MAX_IDS
     )
     user_id: str | None = _option(
         None,
         ValueKind.ID,
         "A user, with their history as of the build.",
-        names_subject=True,
+        per_user=True,
         flag="--user",
     )
     times: Sequence[Time] | np.ndarray | None = _option(
         None,
         ValueKind.TIMES,
         "The time of each item of the history.",
-        names_subject=True,
+        per_user=True,
         http_limit=MAX_IDS,
     )
     context: Mapping[str, Any] | None = _option(
-        None, ValueKind.COLUMNS, "Values of the user and context columns.", http_limit=10_000
+        None, ValueKind.COLUMNS, "Values of the user and context columns.", http_limit=MAX_VALUES
     )
     at: Time | None = _option(
         None, ValueKind.TIME, "The time of the request; by default the as-of."
     )
-    k: int = _option(500, ValueKind.COUNT, "How many items.", flag="-k", http_limit=100_000)
+    k: int = _option(500, ValueKind.COUNT, "How many items.", flag="-k", http_limit=MAX_K)
     where: Mapping[str, Any] | None = _option(
         None,
         ValueKind.COLUMNS,
         "A filter. For each column: a value, a list (any of), or lt, lte, gt, gte and ne.",
-        http_limit=10_000,
+        http_limit=MAX_VALUES,
     )
     exclude: Collection[str] | None = _option(
         None, ValueKind.ID_SET, "Item ids to leave out.", http_limit=MAX_IDS
@@ -99,7 +103,7 @@ class Request:
     )
     exact: bool = _option(False, ValueKind.FLAG, "Score every item instead of searching the index.")
     similar_to: str | None = _option(
-        None, ValueKind.ID, "An item, for the items most like it.", names_subject=True
+        None, ValueKind.ID, "An item, for the items most like it.", per_user=True
     )
     rank: bool = _option(True, ValueKind.FLAG, "Use the version's ranker, if it has one.")
     scorer: "Scorer | None" = _option(
@@ -131,7 +135,7 @@ class Request:
         for column, most in (self.max_per or {}).items():
             if not _ACCEPTS[ValueKind.POSITIVE](most):
                 refuse(f"max_per.{column}", most, ValueKind.POSITIVE.value)
-        given = [name for name in SUBJECTS if getattr(self, name) is not None]
+        given = [name for name in QUERY_OPTIONS if getattr(self, name) is not None]
         if len(given) > 1:
             raise InputError(f"{given[0]} and {given[1]}: both are given. Give one of them.")
         events = 0 if self.history is None else len(self.history)
@@ -142,8 +146,9 @@ class Request:
 
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Request)}
-LIST_OPTIONS = [name for name, option in OPTIONS.items() if not option.names_subject]
-SUBJECTS = ("user_id", "history", "similar_to")
+EXPORT_OPTIONS = [name for name, option in OPTIONS.items() if not option.per_user]
+QUERY_OPTIONS = ("user_id", "history", "similar_to")
+"""A request gives at most one of these."""
 
 
 def request_of(options: Mapping[str, Any], allowed: Collection[str] = OPTIONS) -> Request:

@@ -11,8 +11,8 @@ from typing import Any, Self
 import faiss
 import torch
 
-from twotower.serving.checks import checked_ids
 from twotower.serving.request import Request, Result, request_of
+from twotower.serving.validation import checked_ids
 from twotower.serving.version import Version, open_version
 from twotower.version.store import Store
 

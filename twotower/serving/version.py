@@ -14,7 +14,6 @@ from twotower.index.record import read_record
 from twotower.index.search import Query, search
 from twotower.index.slots import Subset
 from twotower.model.towers import UserEncoder
-from twotower.serving.checks import check_caps, checked_context, checked_ids
 from twotower.serving.filters import Filters
 from twotower.serving.ranking.diversity import Cap, concatenate, fill, select
 from twotower.serving.ranking.ranker import open_ranker
@@ -23,13 +22,14 @@ from twotower.serving.ranking.scorer import by_scores
 from twotower.serving.request import Candidates, Request, Result
 from twotower.serving.similarity import without_popularity
 from twotower.serving.user_vectors import user_vectors
+from twotower.serving.validation import check_caps, checked_context, checked_ids
 from twotower.times import parse_time, parse_times, to_micros
 from twotower.version import files
 from twotower.version.catalog import CatalogTable
 from twotower.version.filter_columns import FilterColumn
 from twotower.version.ids import Ids
 from twotower.version.labels import open_labels
-from twotower.version.manifest import FORMAT
+from twotower.version.manifest import STORE_FORMAT
 from twotower.version.plan import Plan
 from twotower.version.store import Store
 from twotower.version.users import Histories, History
@@ -67,7 +67,7 @@ class Resolved:
 class Version:
     """Immutable and safe across threads. It has mapped all it needs, so its files may be pruned."""
 
-    def __init__(self, folder: Path, plan: Plan, stored_format: int = FORMAT) -> None:
+    def __init__(self, folder: Path, plan: Plan, stored_format: int = STORE_FORMAT) -> None:
         self.name, self.plan, self.spec, self.folder = plan.version, plan, plan.spec, folder
         try:
             self.record = read_record(folder)

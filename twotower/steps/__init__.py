@@ -1,1 +1,1 @@
-"""One file a step: each reads sealed outputs and writes one of its own."""
+"""One file or folder for each step. `pipeline` has their order."""

@@ -1,5 +1,6 @@
 """The prune step: delete the versions, exports and working files that nothing needs."""
 
+import logging
 from dataclasses import dataclass
 
 from twotower.config import Config
@@ -29,7 +30,13 @@ def prune(config: Config, after: str | None = None, dry_run: bool = False) -> Pr
         versions = prune_versions(store, config.prune, [after] if after else [], dry_run)
     # Listed before asking which are under way, so that a build starting now is in neither.
     builds = {*folder.folders(), *store.runs.names()}
-    finished = sorted(builds - store.runs.under_way())
+    under_way = store.runs.under_way()
+    finished = sorted(builds - under_way)
+    if unfinished := sorted(under_way - {after}):
+        logging.getLogger("twotower").info(
+            "Prune spares these unfinished builds, and the versions that they read: %s.",
+            ", ".join(unfinished),
+        )
     for name in [] if dry_run else finished:
         store.runs.delete(name)
         (folder / name).delete()

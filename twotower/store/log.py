@@ -6,7 +6,7 @@ import socket
 from datetime import datetime
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from twotower.errors import DamagedError
 from twotower.store.objects import Objects
@@ -15,7 +15,7 @@ from twotower.times import now
 Action = Literal["promote", "rollback", "resume", "prune"]
 
 
-class Entry(BaseModel, frozen=True):
+class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
     """What happened, and the state that it left. The default is the state of an empty store."""
 
     number: int = 0
@@ -34,11 +34,13 @@ class Entry(BaseModel, frozen=True):
     """When each version that was live, and is not pruned, left service."""
     newest: tuple[datetime, datetime] | None = None
     """The newest `version.plan.Night` whose towers have ever been live."""
-    held: bool = False
+    on_hold: bool = Field(default=False, validation_alias="held", serialization_alias="held")
     """Since a rollback, nobody has resumed. No new towers go live automatically."""
     rolled_back: bool = False
     """No new towers have gone live since the last rollback."""
-    doomed: list[str] = []
+    being_pruned: list[str] = Field(
+        default=[], validation_alias="doomed", serialization_alias="doomed"
+    )
     """Versions that prune has claimed, and may still be deleting."""
 
     def successor(self, action: Action, reason: str, **changes: Any) -> "Entry":

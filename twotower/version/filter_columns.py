@@ -54,14 +54,13 @@ def write_filter_column(
 class FilterColumn:
     def __init__(self, version: Path, number: int, slot_count: int, stored_format: int) -> None:
         folder = _folder(version, number)
-        values = map_batches(folder / "values.arrow")[0]["value"]
+        values = read_values(version, number, stored_format)
         self._stored_codes = None
         """Where migrating has changed the values' order: the code on disk of each."""
         if stored_format == 1:
-            values = format1.filter_values(values)
             self._stored_codes = pc.sort_indices(values).to_numpy().astype(np.int64)
             values = values.take(self._stored_codes)
-        self.type = _column_type(values)
+        self.type = type_of(values)
         self._values = values.view(pa.int64()) if self.type is ColumnType.TIME else values
         self._slot_count = slot_count
         self._arrays = {file.stem: memory_map(file) for file in folder.glob("*.npy")}
@@ -102,12 +101,18 @@ class FilterColumn:
         return bits
 
 
+def read_values(version: Path, number: int, stored_format: int) -> pa.Array:
+    """A column's distinct values, in the order of their codes."""
+    values = map_batches(_folder(version, number) / "values.arrow")[0]["value"]
+    return format1.filter_values(values) if stored_format == 1 else values
+
+
 def _folder(version: Path, number: int) -> Path:
     """Folders are numbered, because a column's name may be any text."""
     return version / files.FILTERS / str(number)
 
 
-def _column_type(values: pa.Array) -> ColumnType | None:
+def type_of(values: pa.Array) -> ColumnType | None:
     """None for a column that has never had a value."""
     if pa.types.is_boolean(values.type):
         return ColumnType.BOOLEAN

@@ -51,6 +51,7 @@ def plan(old: Json) -> Json:
             "snapshot": old["catalog_time"] if "{date}" in (catalog.get("path") or "") else None,
         },
         "spec": _spec(old["settings"], old["encoders"]),
+        "catalog_base": old["previous"],
         "reembeds": old["parent"] if is_reembed else None,
         "warm_start": None if is_reembed else old["parent"],
     }

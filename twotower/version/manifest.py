@@ -13,7 +13,7 @@ from twotower.version import format1
 from twotower.version.plan import Plan
 from twotower.version.stats import Stats
 
-FORMAT = 2
+STORE_FORMAT = 2
 
 
 class FileEntry(NamedTuple):
@@ -22,7 +22,7 @@ class FileEntry(NamedTuple):
 
 
 class Manifest(BaseModel, frozen=True):
-    format: int = FORMAT
+    format: int = STORE_FORMAT
     """The format in which the version's files lie in the store."""
     plan: Plan
     sealed_at: datetime = Field(default_factory=now)
@@ -48,10 +48,10 @@ def parse_manifest(content: bytes, location: str) -> Manifest | None:
     """The manifest of any format up to ours, or None if it is damaged."""
     try:
         body = json.loads(content)
-        if body["format"] > FORMAT:
+        if body["format"] > STORE_FORMAT:
             raise TooNewError(
                 f"{location} has format {body['format']}, and this twotower reads "
-                f"formats up to {FORMAT}. Upgrade twotower."
+                f"formats up to {STORE_FORMAT}. Upgrade twotower."
             )
         if body.pop("checksum") != digest(body):
             return None

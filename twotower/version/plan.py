@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, JsonValue
 
+from twotower.columns import ColumnType
 from twotower.tables.files import InputFile
 from twotower.version.spec import Spec
 
@@ -70,8 +71,10 @@ class Plan(BaseModel, frozen=True):
     """For a re-embed: the version whose towers and histories it keeps."""
     warm_start: str | None = None
     """For a night: the version whose towers training continues from."""
-    previous: str | None = None
-    """The version that supplies the columns' types, and the items that have left the catalogue."""
+    catalog_base: str | None = None
+    """The version whose catalogue supplies the items that have left today's."""
+    filter_types: dict[str, ColumnType] = {}
+    """The types that filter columns have had so far, and keep unless the config declares others."""
     fresh_as_of: datetime
     """The as-of of the last night, in this chain of warm starts, that trained from scratch."""
 
@@ -86,4 +89,4 @@ class Plan(BaseModel, frozen=True):
     @property
     def builds_on(self) -> set[str]:
         """The versions whose files the build reads."""
-        return {name for name in (self.reembeds, self.warm_start, self.previous) if name}
+        return {name for name in (self.reembeds, self.warm_start, self.catalog_base) if name}

@@ -17,7 +17,7 @@ from twotower.store.bucket import Bucket
 from twotower.store.checksums import checksum
 from twotower.store.disk import Disk
 from twotower.store.log import Log
-from twotower.version.files import MANIFEST, is_among
+from twotower.version.files import FILTERS, MANIFEST, is_among
 from twotower.version.manifest import FileEntry, Manifest, parse_manifest
 from twotower.version.plan import Plan
 from twotower.version.runs import VERSION_ID, Runs
@@ -73,8 +73,18 @@ class Store:
             return self.manifest(version).plan if version else None
         return None
 
-    def filter_types(self, version: str | None) -> dict[str, ColumnType]:
-        return self.manifest(version).stats.prepare.catalog.filter_types if version else {}
+    def filter_types(self, version: str) -> dict[str, ColumnType]:
+        """The type with which each filter column is served."""
+        manifest = self.manifest(version)
+        types = manifest.stats.prepare.catalog.filter_types
+        if manifest.format == 1:  # whose manifest does not say what a column of lists holds
+            from twotower.version.filter_columns import read_values, type_of
+
+            folder = self.fetch(version, [FILTERS]).folder
+            for number, name in enumerate(manifest.plan.spec.filters):
+                if name not in types and (found := type_of(read_values(folder, number, 1))):
+                    types[name] = found
+        return types
 
     def _manifest_bytes(self, version: str) -> bytes | None:
         if not re.fullmatch(r"[\w-]{1,100}", version, re.ASCII):
@@ -126,6 +136,10 @@ class Store:
         """Verify as much as needs no download: checksums on disk, sizes in an object store."""
         if isinstance(self.objects, Disk):
             return self.fetch(version, only).manifest
+        return self.check_sizes(version, only)
+
+    def check_sizes(self, version: str, only: Collection[str] | None = None) -> Manifest:
+        """Verify that the files are there and of the right size. It reads none of them."""
         manifest, found = self.manifest(version), self.objects.listing(f"versions/{version}")
         if wrong := [
             name
@@ -169,7 +183,7 @@ class Store:
 
     def was_pruned(self, version: str) -> bool:
         # The log first: prune drops its claim there only after it has left a tombstone.
-        claimed = self.log.head().doomed
+        claimed = self.log.head().being_pruned
         return version in claimed or self.objects.get(f"pruned/{version}") is not None
 
     def delete(self, version: str) -> None:

@@ -1,4 +1,4 @@
-"""What the gate found about a version. It lies beside the version, for it may be made again."""
+"""What the gate found about a version. It is stored outside it, as the gate may run again."""
 
 import json
 from datetime import datetime

@@ -13,6 +13,8 @@ from twotower.version.stats import ColumnStats, EventStats, PrepareStats
 from twotower.version.verdict import Check
 
 FEW = 10  # counts below this move by chance alone
+# Withdrawing a fifth of the items may well withdraw far more than a fifth of the events.
+UNLISTED_FACTOR = 3
 COMMON = 0.02  # a share of the items that does not all but vanish by chance
 
 
@@ -80,10 +82,9 @@ def _left_out(new: EventStats, live: EventStats, limit: float) -> Check:
         return left_out / (events.count + left_out), 1 - events.on_listed_items / events.count
 
     (out, unlisted), (live_out, live_unlisted) = shares(new), shares(live)
-    # Withdrawing a fifth of the items may well withdraw far more than a fifth of the events.
     return Check(
         name="rows left out",
-        passed=out - live_out <= limit / 2 and unlisted - live_unlisted <= 3 * limit,
+        passed=out - live_out <= limit / 2 and unlisted - live_unlisted <= UNLISTED_FACTOR * limit,
         message=f"{out:.1%} of events are left out, and {unlisted:.1%} are on items no longer "
         f"listed; in the live version {live_out:.1%} and {live_unlisted:.1%}",
     )

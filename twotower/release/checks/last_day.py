@@ -13,6 +13,7 @@ from twotower.version.manifest import Manifest
 from twotower.version.verdict import Check
 
 DAY, WEEK = 24, 168
+EARLY_START = 2  # a run that starts up to this much earlier than yesterday's is still a day later
 WEEKS = 4  # of the same weekday, to compare a day with
 
 
@@ -65,14 +66,17 @@ def last_day(new: HourlyUsers, earlier: Iterable[HourlyUsers], limit: float) -> 
     """`earlier` is the live version and those before it.
 
     Input often arrives late, and a constant delay is accepted. Input that has stopped is not.
+    Say that the log has always ended 26 hours before the as-of. Then every as-of is moved back by
+    the whole day, and the day before it may lack what its last 2 hours usually hold, plus `limit`.
     """
     logs = list(earlier)
     # The whole days by which every earlier log was late are not expected of this one either.
     delay = min(log.as_of - log.last - 1 for log in logs) // DAY * DAY
     new, live, *before = (replace(log, as_of=log.as_of - delay) for log in (new, *logs))
-    # The further hours of delay show in the newest log whose last day the shop was open.
+    # The remaining hours of delay are read from the newest log that has events in its last day.
+    # In another, such as one that ends on a holiday, the gap is no delay.
     open_day = next((log for log in (live, *before) if log.as_of - log.last <= DAY), live)
-    whole_days = (new.as_of - live.as_of + 2) // DAY * DAY
+    whole_days = (new.as_of - live.as_of + EARLY_START) // DAY * DAY
     # Two days are tried, each beside the live version's own: the day that ends at the live
     # version's time of day, and the last whole UTC day, which is the one that hourly runs move.
     ends = [

@@ -43,7 +43,7 @@ Body = create_model(
     __config__=ConfigDict(
         extra="forbid", strict=True, json_schema_extra={"examples": [{"user_id": "42", "k": 10}]}
     ),
-    **{name: _field(name) for name, option in OPTIONS.items() if option.kind in JSON_TYPES},
+    **{name: _field(name) for name, o in OPTIONS.items() if o.kind is not ValueKind.FUNCTION},
 )
 
 

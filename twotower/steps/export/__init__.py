@@ -5,17 +5,19 @@ exports/VERSION/      Parquet, complete once it has _SUCCESS
 """
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 
 from twotower.columns import ColumnType
 from twotower.config import Config
 from twotower.errors import InputError
 from twotower.run import Run
-from twotower.serving.checks import check_caps, checked_context, typed_conditions
-from twotower.serving.request import EXPORT_K, LIST_OPTIONS, Request, request_of
+from twotower.serving.request import EXPORT_K, EXPORT_OPTIONS, Request, request_of
+from twotower.serving.validation import check_request
 from twotower.steps.export.folder import delete_abandoned_drafts, discard, read_marker
 from twotower.store.checksums import digest
 from twotower.store.folder import Folder
+from twotower.version.runs import VERSION_ID
 from twotower.version.spec import Spec
 from twotower.version.store import Store
 
@@ -26,19 +28,32 @@ def export(run: Run) -> None:
     from twotower.steps.export.tables import export_lists  # it loads torch
 
     config = run.config
-    export_lists(run, _root(config) / run.plan.version, _request(config), _request_digest(config))
+    export_lists(
+        run, _root(config) / run.plan.version, export_request(config), _request_digest(config)
+    )
+
+
+def export_request(config: Config) -> Request:
+    """What [export] asks for each user."""
+    assert config.export
+    with _in_export_table():
+        return request_of({"k": EXPORT_K} | config.export.options, EXPORT_OPTIONS)
 
 
 def check_export(config: Config, spec: Spec, types: Mapping[str, ColumnType]) -> None:
     """Refuse an [export] table that a version of this spec could not answer."""
     if config.export:
-        try:
-            request = _request(config)
-            typed_conditions(request.where, spec, types)
-            checked_context(request.context, spec)
-            check_caps(request.max_per, spec)
-        except InputError as error:
-            raise InputError(f"[export] {error}") from None
+        request = export_request(config)
+        with _in_export_table():
+            check_request(request, spec, types)
+
+
+@contextmanager
+def _in_export_table() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"[export] {error}") from None
 
 
 def is_exported(config: Config, version: str) -> bool:
@@ -53,9 +68,9 @@ def point_to(config: Config, version: str) -> None:
     prune_exports(config, (), dry_run=False)
 
 
-def withdraw_pointer(config: Config, unless: str) -> None:
+def withdraw_pointer(config: Config, unless: Collection[str | None]) -> None:
     """A loader that finds no pointer fails loudly. One that follows a stale pointer would not."""
-    if _pointed_to(config) not in (None, unless):
+    if _pointed_to(config) not in (None, *unless):
         (_root(config) / POINTER).delete_file()
 
 
@@ -70,12 +85,12 @@ def prune_exports(config: Config, pruned: Collection[str], dry_run: bool) -> lis
     live, written, unwanted = store.log.live(), {}, []
     for name in root.folders():
         marker = read_marker(root / name)
-        if marker is None or marker.request is None or marker.version != name or name == live:
+        if name == live or (marker and marker.request is None) or not VERSION_ID.fullmatch(name):
             continue
         if name in pruned or store.was_pruned(name):
             unwanted.append(name)
         elif live and store.has(name):
-            written[name] = marker.written_at
+            written[name] = marker.written_at if marker else 0  # a kill left it unfinished
     newest_first = sorted(written, key=written.__getitem__, reverse=True)
     beyond_keep = newest_first[config.export.keep - 1 :]  # the live version's is one of those kept
     unwanted += [name for name in beyond_keep if name != _pointed_to(config)]
@@ -96,11 +111,6 @@ def _root(config: Config) -> Folder:
 def _pointed_to(config: Config) -> str | None:
     content = (_root(config) / POINTER).read_bytes()
     return content.decode(errors="replace").strip() if content else None
-
-
-def _request(config: Config) -> Request:
-    assert config.export
-    return request_of({"k": EXPORT_K} | config.export.options, LIST_OPTIONS)
 
 
 def _request_digest(config: Config) -> str:

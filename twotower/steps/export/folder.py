@@ -43,9 +43,10 @@ def read_marker(target: Folder) -> Marker | None:
 def drafting(target: Folder, marker: Marker) -> Iterator[Folder]:
     """Yield a folder that loaders skip, for its underscore. Its parts then become the target.
 
-    The target must be new or empty, but an export for [export] replaces an earlier such one.
+    The target must be new or empty, except for [export], which owns the folder and replaces it.
     """
-    if target.exists() and not _is_empty(target) and not _is_replaceable(target, marker):
+    replaces = marker.request is not None
+    if target.exists() and not _is_empty(target) and not replaces:
         raise InputError(f"{target.url} exists already. Delete it, or export to a new folder.")
     beside = Folder(target.url.rpartition("/")[0])
     draft = (beside / f"_twotower-draft-{int(time.time())}-{uuid.uuid4().hex[:8]}").make()
@@ -54,16 +55,11 @@ def drafting(target: Folder, marker: Marker) -> Iterator[Folder]:
         with (draft / MARKER).whole_file() as stream:
             stream.write(marker.model_dump_json(by_alias=True, exclude_none=True).encode())
         draft.sync()
-        if _is_replaceable(target, marker):
+        if replaces:
             discard(target)
         _reveal(draft, target)
     finally:
         draft.delete()
-
-
-def _is_replaceable(target: Folder, marker: Marker) -> bool:
-    found = read_marker(target)
-    return bool(marker.request and found and found.request and found.version == marker.version)
 
 
 def _is_empty(folder: Folder) -> bool:

@@ -10,11 +10,17 @@ from twotower.columns import ColumnType
 from twotower.config import Config
 from twotower.config.inputs import Source
 from twotower.errors import InputError, needs_extra
+from twotower.run import runs_folder
 from twotower.spark import session
 from twotower.steps.encode import pin_encoders
-from twotower.steps.export import check_export
-from twotower.steps.plan.previous import may_warm_start, previous_version
-from twotower.steps.plan.spec import spec_of, with_features_of
+from twotower.steps.export import check_export, export_request
+from twotower.steps.plan.previous import (
+    catalog_base,
+    filter_types_so_far,
+    may_warm_start,
+    released_before,
+)
+from twotower.steps.plan.spec import changed_settings, spec_of, with_features_of
 from twotower.store.checksums import digest
 from twotower.store.folder import Folder
 from twotower.tables.catalog import filter_types
@@ -45,10 +51,10 @@ def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = Fals
     midnight = as_of.replace(hour=0, minute=0, second=0, microsecond=0)
     catalog = _catalog_state(inputs, started, midnight if is_dated else None)
 
-    previous = previous_version(store, as_of, catalog)
-    start = None
-    if previous and not fresh and may_warm_start(store, previous, spec, as_of, config):
-        start = previous
+    released = released_before(store, as_of)
+    base = catalog_base(store, released, catalog)
+    is_warm = base and not fresh and may_warm_start(store, base, spec, as_of, config)
+    start = base if is_warm else None
     plan = Plan(
         version="",
         night=Night(as_of, started),
@@ -57,7 +63,8 @@ def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = Fals
         inputs=inputs,
         settings=config.settings.model_dump(mode="json"),
         warm_start=start.version if start else None,
-        previous=previous.version if previous else None,
+        catalog_base=base.version if base else None,
+        filter_types=filter_types_so_far(store, released),
         fresh_as_of=start.fresh_as_of if start else as_of,
     )
     return _begin(config, plan, identity=[plan.settings, fresh])
@@ -73,7 +80,7 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
     spec = configured.model_copy(
         update={"towers": base.spec.towers, "candidates": base.spec.candidates}
     )
-    if changed := [key for key, value in configured.towers if value != getattr(spec.towers, key)]:
+    if changed := changed_settings(spec.towers, configured.towers):
         log.warning(
             "A re-embed keeps its towers, so the next night applies: %s.", ", ".join(changed)
         )
@@ -95,7 +102,8 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
         inputs=inputs,
         settings=settings,
         reembeds=base.version,
-        previous=base.version,
+        catalog_base=base.version,
+        filter_types=store.filter_types(base.version),
         fresh_as_of=base.fresh_as_of,
     )
     return _begin(config, plan, identity=[settings["catalog"], settings["index"], base.version])
@@ -108,11 +116,15 @@ def input_files(config: Config, source: Source | None, as_of: datetime) -> list[
         return list_files(source, as_of)
     from twotower.steps.prepare.inputs import table_inputs
 
-    scratch = Folder(config.workdir) / f"plan-{uuid.uuid4().hex[:8]}"
+    # Reading a table may copy it. As a build's folder, the copy is pruned if this process dies.
+    runs, name = Store(config.store).runs, f"{as_of:%Y%m%dT%H%M%SZ}-plan-{uuid.uuid4().hex[:8]}"
+    runs.mark_active(name)
+    scratch = (runs_folder(config) / name).make()
     try:
         return table_inputs(session(config.spark), source, as_of, scratch)
     finally:
         scratch.delete()
+        runs.end(name)
 
 
 def _catalog_state(inputs: Inputs, read_at: datetime, snapshot: datetime | None) -> CatalogState:
@@ -153,8 +165,8 @@ def _export_filter_types(config: Config, plan: Plan) -> dict[str, ColumnType]:
     catalog = config.catalog
     if not (config.export and catalog):
         return {}
-    names = [name for name in plan.spec.filters if name in config.export.options.get("where", ())]
-    known = Store(config.store).filter_types(plan.previous)
+    names = [name for name in plan.spec.filters if name in (export_request(config).where or ())]
+    known = plan.filter_types
     is_declared = {*catalog.types, *catalog.numeric}.__contains__
     unknown = [name for name in names if is_declared(name) or name not in known]
     return known | filter_types(catalog, plan.inputs.catalog, unknown)

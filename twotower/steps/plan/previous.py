@@ -1,8 +1,10 @@
 """What a night takes from earlier versions: departed items, column types and a warm start."""
 
 import logging
+from contextlib import suppress
 from datetime import datetime, timedelta
 
+from twotower.columns import ColumnType
 from twotower.config import Config
 from twotower.version import files
 from twotower.version.plan import CatalogState, Plan
@@ -12,22 +14,42 @@ from twotower.version.store import UNUSABLE, Store
 log = logging.getLogger("twotower")
 
 
-def previous_version(store: Store, as_of: datetime, catalog: CatalogState) -> Plan | None:
-    """The live version, or if its catalogue is damaged or later than ours, the one before it.
+def released_before(store: Store, as_of: datetime) -> list[Plan]:
+    """The versions that are or were live and that a night may build on, newest first.
 
     A backfill has none, so it builds the same whatever is live, and sees nothing of its future.
     """
     head = store.log.head()
-    for name in filter(None, [head.live, *reversed(head.targets)]):
-        try:
-            plan = store.manifest(name).plan
-            if plan.as_of > as_of:
-                return None
-            if not (catalog.snapshot and catalog.is_older_than(plan.catalog)):
-                return store.fetch(name, [files.CATALOG]).manifest.plan
-        except UNUSABLE as error:
-            log.warning("Building without %s. %s", name, error)
+    live = store.plan_if_usable(head.live)
+    if live and live.as_of > as_of:
+        return []
+    plans = [plan for plan in (live, *map(store.plan_if_usable, head.retired)) if plan]
+    plans = [plan for plan in plans if plan.as_of <= as_of]
+    return sorted(plans, key=lambda plan: (plan.night, plan.catalog.read_at), reverse=True)
+
+
+def catalog_base(store: Store, released: list[Plan], catalog: CatalogState) -> Plan | None:
+    """The newest intact catalogue that is not a later snapshot than ours.
+
+    That is the live version's as a rule. After a rollback it is that of the version which was
+    rolled back, since users may have taken items that only it listed.
+    """
+    for plan in released:
+        if not (catalog.snapshot and catalog.is_older_than(plan.catalog)):
+            try:
+                return store.fetch(plan.version, [files.CATALOG]).manifest.plan
+            except UNUSABLE as error:
+                log.warning("Building without %s. %s", plan.version, error)
     return None
+
+
+def filter_types_so_far(store: Store, released: list[Plan]) -> dict[str, ColumnType]:
+    """Those of the live version, or if that is damaged, of the newest other."""
+    live = store.log.live()
+    for plan in sorted(released, key=lambda plan: plan.version != live):
+        with suppress(*UNUSABLE):
+            return store.filter_types(plan.version)
+    return {}
 
 
 def may_warm_start(store: Store, start: Plan, spec: Spec, as_of: datetime, config: Config) -> bool:

@@ -46,6 +46,17 @@ def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:
     )
 
 
+def changed_settings(old: TowerSpec, new: TowerSpec) -> list[str]:
+    """What differs, as the config calls it."""
+    names = {
+        "events": "[events]",
+        "item_columns": "the columns of [catalog]",
+        "user_columns": "context and [users]",
+        "ranker_holdout": "[rank]",
+    }
+    return [names.get(key, key) for key, value in new if value != getattr(old, key)]
+
+
 def _item_columns(catalog: Catalog) -> list[InputColumn]:
     return _columns(
         {

@@ -57,9 +57,9 @@ def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     users = previous = trained = None
     if settings.users:
         users = read_users(spark, settings.users, plan.inputs.users, scratch / "users")
-    if plan.previous:
-        previous = _stored_table(run, plan.previous, files.CATALOG, scratch)
-        if plan.warm_start:  # which is then the previous version too
+    if plan.catalog_base:
+        previous = _stored_table(run, plan.catalog_base, files.CATALOG, scratch)
+        if plan.warm_start:  # which is then the catalogue's base too
             sequences = _stored_table(run, plan.warm_start, files.SEQUENCES, scratch)
             trained = trained_events(sequences, previous)
     if settings.catalog:
@@ -101,8 +101,9 @@ def _reembed(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
 def _read_catalog(run: Run, scratch: Folder) -> DataFrame:
     plan, source = run.plan, run.settings.catalog
     assert source
-    types = run.store.filter_types(plan.previous)
-    return read_catalog(run.spark, source, plan.inputs.catalog, scratch / "catalog", types)
+    return read_catalog(
+        run.spark, source, plan.inputs.catalog, scratch / "catalog", plan.filter_types
+    )
 
 
 def _stored_table(run: Run, version: str, name: str, scratch: Folder) -> DataFrame:

@@ -10,7 +10,7 @@ import numpy as np
 
 from twotower.columns import ColumnType, InputColumn, Role
 from twotower.errors import InputError
-from twotower.serving.request import refuse
+from twotower.serving.request import Request, refuse
 from twotower.tables.values import as_labels
 from twotower.times import parse_time
 from twotower.version.spec import Spec
@@ -19,6 +19,16 @@ from twotower.where import Condition, Value, parse_where
 NOT_ZERO = "not zero"
 """What true stands for on a column of numbers, so that {"stock": true} finds 1 and 2 alike."""
 NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
+
+
+def check_request(request: Request, spec: Spec, types: Mapping[str, ColumnType]) -> None:
+    """Raise what answering it for any user would raise, before there is a version to ask."""
+    typed_conditions(request.where, spec, types)
+    checked_context(request.context, spec)
+    check_caps(request.max_per, spec)
+    checked_ids("exclude", request.exclude)
+    if request.at is not None:
+        parse_time("at", request.at)
 
 
 def checked_ids(name: str, values: Collection[str] | None) -> list[str]:
