@@ -256,3 +256,9 @@ def test_parquet_types_of_other_writers(read, tmp_path):
 def test_a_parquet_column_that_cannot_be_used_is_named(read, tmp_path, cells, expected):
     file = save(tmp_path / "i.parquet", {"item_id": [1, 2, 3], "x": cells})
     assert expected in refusal(read.catalog, file, categorical=["x"])
+
+
+def test_a_json_number_is_not_read_by_the_decimal_mark_of_text(read, tmp_path):
+    file = save(tmp_path / "i.jsonl", '{"item_id": 1, "kilos": 1.234, "price": "1,5"}')
+    found = read.catalog(file, numeric=["kilos", "price"])
+    assert (found["numeric:kilos"], found["numeric:price"]) == ([1.234], [1.5])

@@ -15,6 +15,7 @@ from twotower.tables.formats.header import Header, find_header
 from twotower.tables.formats.quoting import split_rows
 from twotower.tables.names import positions, quote
 
+log = logging.getLogger("twotower")
 TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -27,9 +28,8 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
         assert block
         lines, rows = (each[: part.max_rows] for each in block)
         if following is None and _is_totals(rows[-1].as_py(), header):
-            logging.getLogger("twotower").warning(
-                "%s, line %d: skipped a row of totals.", part.path, lines[-1]
-            )
+            if not part.max_rows:  # a sample is followed by the full reading, which says it
+                log.warning("%s, line %d: skipped a row of totals.", part.path, lines[-1])
             lines, rows = lines[:-1], rows[:-1]
         columns = {name: _field(rows, at) for name, at in wanted.items()}
         flaws, semicolons = [_ragged(rows, header)], header.separator == ";"

@@ -1,4 +1,4 @@
-"""JSON Lines. Each value comes out as text, like a CSV file's, so one key may mix types."""
+"""JSON Lines. Values come out as text, like a CSV file's, so one key may mix types."""
 
 import codecs
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,7 @@ from twotower.tables.formats.text import compression_of, open_bytes, read_blocks
 from twotower.tables.limits import MAX_JSON_DEPTH
 from twotower.tables.names import check_width, matches, quote
 from twotower.tables.sql import select
+from twotower.tables.values import as_text
 
 
 def split(whole: Part, source: Source, size: int) -> Iterator[Part]:
@@ -43,9 +44,14 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
             n: [keys[i] for i in matches(n, keys)] for n in (keys if every_column else names)
         }
         values, strings = _values(texts, sorted(set().union(*spelled.values())))
-        columns = {n: pc.coalesce(*map(values.get, own)) for n, own in spelled.items() if own}
+        columns = {name: _merged([values[k] for k in own]) for name, own in spelled.items() if own}
         as_strings = {name for name, own in spelled.items() if strings.intersection(own)}
         yield Batch(part.path, lines, keys, columns, strings=as_strings)
+
+
+def _merged(columns: list[pa.Array]) -> pa.Array:
+    """One column from keys that are spelled in several ways, such as "User ID" and "user_id"."""
+    return columns[0] if len(columns) == 1 else pc.coalesce(*map(as_text, columns))
 
 
 def _keys(texts: pa.Array, lines: np.ndarray, path: str) -> list[str]:
@@ -71,7 +77,7 @@ def _keys(texts: pa.Array, lines: np.ndarray, path: str) -> list[str]:
 
 
 def _values(texts: pa.Array, keys: list[str]) -> tuple[dict[str, pa.Array], set[str]]:
-    """Each key's values as text, and the keys under which numerals are written in quotes."""
+    """Each key's values, and the keys under which numerals are written in quotes."""
     if not keys:
         return {}, set()
     pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
@@ -80,10 +86,17 @@ def _values(texts: pa.Array, keys: list[str]) -> tuple[dict[str, pa.Array], set[
     all_values, all_types = pc.list_element(found, 0), pc.list_element(found, 1)
     values, strings = {}, set()
     for at, key in enumerate(keys):
-        text = pc.list_element(all_values, at)
-        is_string = pc.equal(pc.list_element(all_types, at), "VARCHAR")
+        text, types = pc.list_element(all_values, at), pc.list_element(all_types, at)
+        is_string = pc.equal(types, "VARCHAR")
         # Python writes a missing number as a bare NaN.
         values[key] = pc.if_else(pc.and_not(pc.equal(text, "NaN"), is_string), None, text)
+        # As text, 1.234 could be taken for thousands. As a double, a long id would lose digits.
+        kinds = set(pc.unique(types).to_pylist()) - {"BIGINT", "UBIGINT", "NULL", None}
+        if (
+            kinds == {"DOUBLE"}
+            and not pc.any(pc.match_substring_regex(text, r"^-?\d{16,}$")).as_py()
+        ):
+            values[key] = text.cast(pa.float64())
         numerals = pc.and_(is_string, pc.match_substring_regex(text, r"^[-+]?\d"))
         if pc.any(pc.or_(numerals, pc.starts_with(text, '["'))).as_py():
             strings.add(key)
