@@ -26,9 +26,8 @@ def test_one_file_names_the_live_versions_export_after_every_kind_of_release(pro
     first = project.live
     project.append("[export]\nk = 3\nkeep = 2\nreasons = true\nexclude_seen = false\n")
     (project.folder / "exports" / "mine").mkdir(parents=True)
-    (project.folder / "store/log/0000000001.json").rename(
-        project.folder / "store/log/0000000002.json"
-    )
+    release(project.store, first)
+    project.store.objects.delete("log/0000000001.json")
     assert project.cli("run", "--as-of", day(DAYS - 5)).status == 0  # it is live already
     name, lists = exported(project)
     users = events_before(day(DAYS - 5)).user_id.unique()

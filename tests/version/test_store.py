@@ -132,3 +132,10 @@ def test_a_manifest_may_hold_fields_and_settings_that_this_code_does_not_know(st
     content = json.dumps(body | {"checksum": digest(body)})
     store.objects.put("versions/a/manifest.json", content.encode())
     assert store.fetch("a").manifest.plan == plan
+
+
+def test_a_log_entry_under_another_number_is_damage(store, tmp_path):
+    make_live(store, seal(store, tmp_path, "a"))
+    store.objects.put("log/0000000002.json", store.objects.get("log/0000000001.json"))
+    with pytest.raises(DamagedError, match="0000000002"):
+        store.log.head()

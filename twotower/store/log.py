@@ -3,6 +3,7 @@
 import getpass
 import logging
 import socket
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, Literal
 
@@ -89,13 +90,14 @@ class Log:
         return self.head().live
 
     def entry(self, number: int) -> Entry:
-        try:
-            return Entry.model_validate_json(self._objects.get(f"log/{_name(number)}") or b"")
-        except ValidationError as error:
-            raise DamagedError(
-                f"{self._objects.location}/log/{_name(number)}: this log entry is missing or "
-                "damaged.\nRestore it from a backup, or delete it if it is the last."
-            ) from error
+        with suppress(ValidationError):
+            entry = Entry.model_validate_json(self._objects.get(f"log/{_name(number)}") or b"")
+            if entry.number == number:  # under another's name, its successor could never be written
+                return entry
+        raise DamagedError(
+            f"{self._objects.location}/log/{_name(number)}: this log entry is missing or damaged.\n"
+            "Restore it from a backup, or delete it if it is the last."
+        )
 
     def entry_if_intact(self, number: int) -> Entry | None:
         """Entries before the last are only history, so a damaged one is named and passed over."""
