@@ -44,7 +44,8 @@ class EventReader(Reader):
         user, item = values.ids(cells[source.user]), values.ids(cells[source.item])
         when = times(cells[source.time], formats[source.time].day_first, source)
         time = when.values.cast(pa.int64())
-        timeless = to_mask(time.is_null()) & _present(user.values) & _present(item.values)
+        has_ids = to_mask(pc.and_(user.values.is_valid(), item.values.is_valid()))
+        timeless = to_mask(time.is_null()) & has_ids
         advice = when.advice or "is not a time.\nGive every event its time."
         readings = [(source.user, user), (source.item, item)]
         readings.append((source.time, values.Reading(time, timeless, advice)))
@@ -95,10 +96,6 @@ class EventReader(Reader):
             f"at {show(max(time for time in nearest if time < self.end))}.\n"
             "Choose an earlier --as-of, or widen `window_days` in [events]."
         )
-
-
-def _present(ids: pa.Array) -> np.ndarray:
-    return to_mask(ids.is_valid())
 
 
 def _without_na(ids: pa.Array, kept: np.ndarray, kind: ColumnType | None, seen: Survey) -> pa.Array:

@@ -111,9 +111,11 @@ class Reader(ABC):
         A column's format depends on all its values, but the first rows nearly always show it. So
         all is read in the formats of a sample, and again only if the whole turns out to differ.
         """
-        found, formats = self.survey([replace(first, max_rows=SAMPLE_ROWS)], 1), None
-        while formats != (formats := self.formats(found)):
-            found = read_all(formats)
+        assumed = self.formats(self.survey([replace(first, max_rows=SAMPLE_ROWS)], max_batches=1))
+        found = read_all(assumed)
+        while self.formats(found) != assumed:
+            assumed = self.formats(found)
+            found = read_all(assumed)
         for name in self.names:  # a key of JSON Lines may be missing from any one batch
             if found.header and not matches(name, list(found.header)):
                 raise missing(name, list(found.header), self.source.name, self.source)
