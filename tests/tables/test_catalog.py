@@ -10,7 +10,8 @@ from tests.tables.reading import AS_OF, refusal, save, utc
 from twotower.columns import ColumnType
 from twotower.config.inputs import Catalog
 from twotower.tables import reader
-from twotower.tables.catalog import filter_types
+from twotower.tables.batch import Part
+from twotower.tables.catalog import AttributeReader, filter_types
 from twotower.tables.files import list_files
 
 ROLES = {
@@ -110,19 +111,9 @@ def test_decimal_settles_a_doubt(read, tmp_path):
     assert read.catalog(file, numeric=["price"], decimal=",")["numeric:price"] == [5, 1200]
 
 
-def test_identical_repeats_merge(read, tmp_path):
-    file = save(tmp_path / "i.csv", "item_id,x,unused\n7,a|b,1\n07,c,2\n7.0,a | b,3\n")
-    assert read.catalog(file, categorical=["x"]) == {
-        "item_id": ["07", "7"],
-        "categorical:x": [["c"], ["a", "b"]],
-    }
-
-
 @pytest.mark.parametrize(
     ("rows", "roles", "parts"),
     [
-        ("7,a\n8,b\n7,c", {"text": ["x"]},
-         ['1 item id appears twice', '"7"', '"a" at', 'line 2 and "c" at', "line 4"]),
         ("7,a\n,b", {}, ["line 3", "blank id"]),
         ("", {}, ["no items"]),
         ("1,2\n2,$5\n3,inf\n4,1e999\n5,1.2.3\n6,5d", {"numeric": ["x"]},
@@ -130,7 +121,7 @@ def test_identical_repeats_merge(read, tmp_path):
         ("1,1 2\n2,1 x\n3,1 NaN", {"vector": "x"}, ["line 3 (the first of 2", "finite numbers"]),
         ("1,1 2\n2,1\n3,3 4", {"vector": "x"}, ["line 3", "does not have 2 numbers"]),
     ],
-    ids=["conflict", "blank id", "empty", "numbers", "vector", "vector's length"],
+    ids=["blank id", "empty", "numbers", "vector", "vector's length"],
 )  # fmt: skip
 def test_a_bad_catalogue_is_refused(read, tmp_path, rows, roles, parts):
     message = refusal(read.catalog, save(tmp_path / "items.csv", f"item_id,x\n{rows}"), **roles)
@@ -262,3 +253,60 @@ def test_a_json_number_is_not_read_by_the_decimal_mark_of_text(read, tmp_path):
     file = save(tmp_path / "i.jsonl", '{"item_id": 1, "kilos": 1.234, "price": "1,5"}')
     found = read.catalog(file, numeric=["kilos", "price"])
     assert (found["numeric:kilos"], found["numeric:price"]) == ([1.234], [1.5])
+
+
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}])
+def test_a_json_number_keeps_its_point_among_decimal_commas(read, tmp_path, options):
+    rows = [{"item_id": 1, "kg": 1.125, "sizes": [1.125, "2,5"]}, {"item_id": 2, "kg": "38,5"}]
+    file = save(tmp_path / "i.jsonl", "\n".join(map(json.dumps, rows)))
+    roles = {"numeric": ["kg"], "filterable": ["sizes"], "types": {"sizes": "number"}}
+    found = read.catalog(file, **roles, **options)
+    assert (found["numeric:kg"], found["filter:sizes"]) == ([1.125, 38.5], [[1.125, 2.5], None])
+
+
+@pytest.mark.parametrize(("other", "types"), [("XL", {}), ("42", {"size": "text"})])
+def test_a_text_column_has_no_say_in_the_decimal_mark(read, tmp_path, other, types):
+    file = save(tmp_path / "i.csv", f'item_id,kg,size\n1,1.250,"38,40"\n2,2,{other}\n')
+    found = read.catalog(file, numeric=["kg"], filterable=["size"], types=types)
+    assert found["numeric:kg"] == [1.25, 2]
+
+
+@pytest.mark.parametrize(
+    ("texts", "known", "expected"),
+    [
+        (["9.9", "9.90", "15"], {}, ["is read as text"]),
+        (["1.1", "1.10"], {"x": ColumnType.NUMBER}, ["is read as numbers"]),
+        ([*"123456789", "few"], {}, ["is read as text, because 1 of"]),
+        (["1.1", "1.10"], {"x": ColumnType.TEXT}, []),
+        (["9.90", "15"], {}, []),
+    ],
+)
+def test_a_doubtful_type_is_warned_of(tmp_path, caplog, texts, known, expected):
+    path = str(one_column(tmp_path, texts))
+    items = AttributeReader(Catalog(path=path, filterable=["x"]), known)
+    items.warn_of_doubtful_types(items.profile([Part(path, 0)]))
+    for part, message in zip(expected, caplog.messages, strict=True):
+        assert part in message
+        assert "[catalog] types" in message
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("['a', None, \"it's\", nan, 'None']", ["a", "it's", "None"]),
+        ("['a' 'b, c']", ["a", "b, c"]),
+        ("[None]", None),
+        ("[ 5 50]", ["5", "50"]),
+    ],
+)
+def test_lists_as_python_and_numpy_print_them(read, tmp_path, text, expected):
+    found = read.catalog(one_column(tmp_path, [text]), categorical=["x"])
+    assert found["categorical:x"] == [expected]
+
+
+@pytest.mark.parametrize("role", ["categorical", "filterable"])
+@pytest.mark.parametrize("text", [r"['Malm\xf6']", "['a' ... 'z']", "[u'a']", r"['a|b', 'c\n']"])
+def test_a_printed_list_that_would_be_misread_is_refused(read, tmp_path, role, text):
+    message = refusal(read.catalog, one_column(tmp_path, [text]), **{role: ["x"]})
+    assert 'line 2, column "x"' in message
+    assert "is a list that cannot be read" in message

@@ -22,18 +22,16 @@ BARE = '007{0}Café "Noir", 12" wide{0}1.5\n7{0}It\'s a mug{0}\n'
 
 
 def parsed(folder, content, name="items.csv", wanted=WANTED, **options):
-    """Each row's cells, its line, and whether it is ragged."""
+    """Each row's cells and its line."""
     path, rows = str(save(folder / name, content)), []
     for batch in read_batches(Part(path, 0), Catalog(path=path, **options), wanted):
         values = zip(*(batch.columns[name].to_pylist() for name in wanted), strict=True)
-        rows += zip(values, batch.lines, batch.flaws[0].rows, strict=True)
+        rows += zip(values, batch.lines, strict=True)
     return rows
 
 
 def cells(*args, **options):
-    rows = parsed(*args, **options)
-    assert not any(is_ragged for _, _, is_ragged in rows)
-    return [values for values, _, _ in rows]
+    return [values for values, _ in parsed(*args, **options)]
 
 
 SAVED = {
@@ -116,13 +114,13 @@ def test_a_space_between_a_separator_and_a_quote_inside_a_value_stays(tmp_path):
 
 
 def test_a_stray_quote_beside_a_quoted_line_break_is_not_misread(tmp_path):
-    rows = parsed(tmp_path, 'item_id\ttitle\tprice\n1\t"Big" box\t2\n2\t"a\nb"\t3\n')
-    assert [row[1:] for row in rows] == [(2, False), (3, True), (4, True)]
+    content = 'item_id\ttitle\tprice\n1\t"Big" box\t2\n2\t"a\nb"\t3\n'
+    assert "line 3: expected 3 fields and found 2" in refusal(parsed, tmp_path, content)
 
 
 def test_lines_are_counted_from_a_header_of_two(tmp_path):
     rows = parsed(tmp_path, '"unit\nprice";item_id\n1,5;a\n', wanted=["item_id", "unit price"])
-    assert rows == [(("a", "1,5"), 3, False)]
+    assert rows == [(("a", "1,5"), 3)]
 
 
 def test_an_item_may_be_called_total(tmp_path):
@@ -157,11 +155,27 @@ def test_a_cut_off_archive_and_a_wrong_count_of_names_are_refused(tmp_path):
     assert "`columns` has 3 names" in refusal(parsed, tmp_path, "1,2\n3,4\n", columns=WANTED)
 
 
-def test_a_ragged_row_is_marked_at_its_line(tmp_path):
-    rows = parsed(tmp_path, HEAD + '1,"two\nlines",3\n\n2,a,b,3\n3,c\n4,d,5\n')
-    assert [row[1:] for row in rows] == [
-        (2, False), (5, True), (6, True), (7, False),
-    ]  # fmt: skip
+@pytest.mark.parametrize(("row", "found"), [("2,a,b,3", 4), ("3,c", 2), ("2,Hello, world,", 4)])
+def test_a_ragged_row_is_refused_at_its_line(tmp_path, row, found):
+    message = refusal(parsed, tmp_path, f'{HEAD}1,"two\nlines",3\n\n  \n{row}\n4,d,5\n')
+    assert f'line 6: expected 3 fields and found {found}: "{row}"' in message
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ("2,Hello, world,\n1,a,3\n", 2),
+        ("1,a,3,\n2,Hello, world,,\n", 3),
+        ("1,a,3,\n2,Hello, world,4\n", 3),
+    ],
+)
+def test_an_empty_last_field_is_allowed_only_if_every_row_has_it(tmp_path, rows, line):
+    assert f"line {line}: expected" in refusal(parsed, tmp_path, HEAD + rows)
+
+
+def test_an_escaped_quote_is_not_taken_for_a_doubled_one(tmp_path):
+    content = HEAD + '1,"TV 12\\"",2\n2,",c",3\n'
+    assert cells(tmp_path, content) == [("1", 'TV 12"', "2"), ("2", ",c", "3")]
 
 
 VALUE = st.text(alphabet="ab ,;\t\n\"'\\é", max_size=8).map(str.strip)
@@ -190,3 +204,17 @@ def test_whatever_python_writes_comes_back(tmp_path_factory, pairs, separator, q
         found = parsed(tmp_path_factory.getbasetemp() / "python", out.getvalue())
     assert [row[0] for row in found] == rows
     assert [row[1] for row in found] == lines
+
+
+@given(st.lists(st.tuples(VALUE, VALUE), min_size=1, max_size=6))
+def test_whatever_spark_writes_comes_back(tmp_path_factory, pairs):
+    def written(value):
+        needs_quotes = any(mark in value for mark in ',"\n')
+        assume(needs_quotes or "\\\\" not in value)  # MySQL would mean one backslash by it
+        return (
+            '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"' if needs_quotes else value
+        )
+
+    rows = [("0", 'TV 12"', ""), *(("1", *pair) for pair in pairs)]
+    content = HEAD + "".join(",".join(map(written, row)) + "\n" for row in rows)
+    assert cells(tmp_path_factory.getbasetemp() / "spark", content) == rows

@@ -3,6 +3,7 @@ from datetime import date
 
 import pyarrow as pa
 import pytest
+from pyarrow import csv
 from pydantic import ValidationError
 
 from tests.tables.reading import micros, refusal, save, utc
@@ -51,7 +52,7 @@ def test_rows_that_the_run_does_not_need_may_be_bad(read, tmp_path):
     rows = [
         "first,a,2024-05-02,buy,1", "last,a,2024-05-31 23:59:59.999999,buy,1",
         "at the as-of,a,2024-06-01,buy,1", "before the window,a,2024-05-01 23:59:59,buy,?",
-        "later,1.2E+15,2024-06-02,buy,?", "later and ragged,a,2024-06-02,b",
+        "later,1.2E+15,2024-06-02,buy,?",
         "not bought,a,soon,view,?", ",a,,buy,1",
     ]  # fmt: skip
     file = save(tmp_path / "e.csv", "\n".join([f"{HEAD},kind,n", *rows]))
@@ -160,3 +161,23 @@ def test_a_key_may_be_missing_from_some_json_files_but_not_from_all(read, tmp_pa
     assert 'no column "os/kind"' in refusal(read.events, tmp_path, context=["os/kind"])
     save(tmp_path / "b.jsonl", json.dumps(event | {"os/kind": "iOS"}))
     assert {row[3] for row in read.events(tmp_path, context=["os/kind"])} == {"iOS", None}
+
+
+@pytest.mark.parametrize(
+    ("wanted", "expected"), [(True, ["0", "1", "2"]), (False, ["3"]), ({"ne": True}, ["3"])]
+)
+def test_true_on_a_column_of_numbers_means_not_zero(read, tmp_path, wanted, expected):
+    rows = [
+        {"user_id": i, "item_id": "a", "timestamp": MAY, "n": n}
+        for i, n in enumerate([1, 2.5, -1, 0, None])
+    ]
+    table = pa.Table.from_pylist(rows)
+    csv.write_csv(table, tmp_path / "e.csv")
+    for file in (tmp_path / "e.csv", save(tmp_path / "e.parquet", table.to_pydict())):
+        assert [row[0] for row in read.events(file, where={"n": wanted})] == expected
+
+
+def test_where_reads_a_json_number_with_its_point(read, tmp_path):
+    rows = [{"user_id": n, "item_id": "a", "timestamp": MAY, "n": n} for n in (1.125, "38,5")]
+    file = save(tmp_path / "e.jsonl", "\n".join(map(json.dumps, rows)))
+    assert [row[0] for row in read.events(file, where={"n": {"lt": 2}})] == ["1.125"]

@@ -50,3 +50,9 @@ def test_an_overlong_id_is_refused(read, tmp_path, length, expected):
     assert 'row 2, column "user_id"' in message
     assert expected in message
     assert len(message) < 500
+
+
+def test_brackets_in_a_json_string_are_no_nesting(read, tmp_path):
+    title = '"' + "[" * 101
+    file = save(tmp_path / "i.jsonl", json.dumps({"item_id": 1, "title": title}))
+    assert read.catalog(file, text=["title"])["text:title"] == [title]

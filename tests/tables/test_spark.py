@@ -85,11 +85,13 @@ def test_small_input_is_read_with_no_spark_job(read_source, spark, tmp_path):
 def test_repeated_ids_merge_or_conflict(read_source, tmp_path, monkeypatch, on_driver):
     monkeypatch.setattr(inputs, "ON_DRIVER_IDS", on_driver)
     source = Catalog(path=str(tmp_path), categorical=["x"])
-    save(tmp_path / "a.csv", "item_id,x\n7,a|b\n8,c\n7.0,a | b\n")
-    assert tuples(read_source(source)) == [("7", ["a", "b"]), ("8", ["c"])]
+    save(tmp_path / "a.csv", "item_id,x\n7,a|b\n8,c\n7.0,a | b\n07,c\n")
+    assert tuples(read_source(source)) == [("07", ["c"]), ("7", ["a", "b"]), ("8", ["c"])]
     save(tmp_path / "b.parquet", {"item_id": [8], "x": ["d"]})
     expected = f'["c"] at {tmp_path}/a.csv, line 3 and ["d"] at {tmp_path}/b.parquet, row 1.'
-    assert expected in refusal(read_source, source)
+    message = refusal(read_source, source)
+    assert '1 item id appears twice with different values. First: "8"' in message
+    assert expected in message
 
 
 def test_a_table_with_files_behind_it(read_source, spark, scratch, tmp_path):

@@ -95,7 +95,7 @@ class Events(Source):
     @field_validator("where")
     @classmethod
     def _conditions(cls, where: dict[str, Any]) -> dict[str, Any]:
-        """A request's values are checked against the columns' types. These decide the types."""
+        """Event columns have no declared types, so each value's own type says how to read one."""
         try:
             conditions = parse_where(where)
         except InputError as error:

@@ -1,8 +1,7 @@
 """What the readers of all file formats take and give."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -24,15 +23,6 @@ class Part:
     """The name of the table that this file is a copy of. Messages give that in its place."""
 
 
-class Flaw(NamedTuple):
-    """One thing that is wrong with some rows. It stops a run only if the run needs those rows."""
-
-    rows: np.ndarray
-    """True for each row that has it."""
-    explain: Callable[[int], str]
-    """What the message says after the place of such a row."""
-
-
 @dataclass(frozen=True)
 class Batch:
     """Some rows of one file, with their cells as the file stores them."""
@@ -45,13 +35,13 @@ class Batch:
     columns: dict[str, pa.Array]
     """The wanted columns, by the names that they were asked for."""
     unit: str = "line"
-    flaws: Sequence[Flaw] = ()
     strings: Collection[str] = ()
     """The columns stored as strings by a format that also has numbers, so "1.10" is meant."""
+    json_numbers: Mapping[str, pa.Array] = field(default_factory=dict)
+    """True in the rows where a column of JSON Lines has a number, and not a string."""
     semicolons: bool = False
     """Separated as spreadsheets do where the comma is the decimal mark."""
 
-
-def place(file: str, unit: str, line: int) -> str:
-    """A row, as messages name it. Those of a database's table have no numbers, and so no unit."""
-    return f"{file}, {unit} {line}" if unit else file
+    def place(self, at: int) -> str:
+        """A row, as messages name it. Those of a database's table have no numbers, and no unit."""
+        return f"{self.file}, {self.unit} {self.lines[at]}" if self.unit else self.file

@@ -12,18 +12,24 @@ from twotower.config.inputs import Events
 from twotower.errors import InputError
 from twotower.tables import values
 from twotower.tables.batch import Batch
-from twotower.tables.reader import Findings, Formats, Reader
-from twotower.tables.spelling import Spelling, Survey, survey
+from twotower.tables.inference import (
+    ColumnProfile,
+    TableSchema,
+    ValuePattern,
+    cells_to_parse,
+    profile,
+)
+from twotower.tables.reader import ReadStats, SourceReader
 from twotower.tables.times import times
 from twotower.tables.values import keep, to_mask
-from twotower.tables.where import needs_survey, passing
+from twotower.tables.where import passing, value_types
 from twotower.times import DAY, to_micros
 from twotower.where import parse_where
 
 NO_ID = ["NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", r"\N"]
 
 
-class EventReader(Reader):
+class EventReader(SourceReader):
     """A blank user or item is null, and only such a row may have a null time."""
 
     source: Events
@@ -32,35 +38,39 @@ class EventReader(Reader):
         self.source, self.conditions = source, parse_where(source.where)
         wanted = [source.user, source.item, source.time, *source.context, *source.where]
         self.names = list(dict.fromkeys(wanted))
+        self.types = {source.time: ColumnType.TIME} | {
+            c.column: ColumnType.NUMBER
+            for c in self.conditions
+            if ColumnType.NUMBER in value_types(c)
+        }
         self.end = to_micros(as_of)
         self.start = self.end - min(source.window_days or 10**7, 10**7) * DAY
 
-    def read(self, batch: Batch, formats: Formats) -> tuple[pa.Table, Findings]:
-        source, cells, found = self.source, batch.columns, Findings()
+    def read(self, batch: Batch, schema: TableSchema) -> tuple[pa.Table, ReadStats]:
+        source, cells, found = self.source, batch.columns, ReadStats()
         if pa.types.is_string(cells[source.time].type):
-            found.surveys[source.time] = survey(cells[source.time])
-        for name in (condition.column for condition in self.conditions if needs_survey(condition)):
-            found.surveys[name] = survey(cells[name])
+            found.profiles[source.time] = profile(cells[source.time])
+        for name in (c.column for c in self.conditions if value_types(c) != {ColumnType.TEXT}):
+            found.profiles[name] = profile(cells[name])
         user, item = values.ids(cells[source.user]), values.ids(cells[source.item])
-        when = times(cells[source.time], formats[source.time].day_first, source)
+        when = times(cells[source.time], schema[source.time].day_first, source)
         time = when.values.cast(pa.int64())
         timeless = to_mask(time.is_null()) & _present(user.values) & _present(item.values)
         advice = when.advice or "is not a time.\nGive every event its time."
-        readings = [(source.user, user), (source.item, item)]
-        readings.append((source.time, values.Reading(time, timeless, advice)))
+        results = [(source.user, user), (source.item, item)]
+        results.append((source.time, values.Parsed(time, timeless, advice)))
 
         # A row is dropped only when it is known not to belong, so an unreadable one stays.
         matching = np.ones(len(time), bool)
         for condition in self.conditions:
             name = condition.column
-            passes, used = passing(cells[name], condition, formats[name], source)
-            matching &= np.logical_or.reduce([passes, *(reading.bad for reading in used)])
-            readings += [(name, reading) for reading in used]
-        for flaw in batch.flaws:  # a ragged row's cells may have shifted
-            matching |= flaw.rows
+            column = cells_to_parse(batch, name, schema[name])
+            passes, used = passing(column, condition, schema[name], source)
+            matching &= np.logical_or.reduce([passes, *(parsed.bad for parsed in used)])
+            results += [(name, parsed) for parsed in used]
         is_later = to_mask(pc.greater_equal(time, self.end))
         kept = matching & ~is_later & ~to_mask(pc.less(time, self.start))
-        found.note_bad(batch, readings, kept)
+        found.note_bad(batch, results, kept)
         if not kept.any():
             nearest = pc.min(time.filter(matching)), pc.max(time.filter(matching & ~is_later))
             found.nearest_times = [each.as_py() for each in nearest if each.is_valid]
@@ -68,18 +78,18 @@ class EventReader(Reader):
 
         columns = {}
         for output, name, ids in (("user_id", source.user, user), ("item_id", source.item, item)):
-            columns[output] = _without_na(ids.values, kept, formats[name].type, found.surveys[name])
+            columns[output] = _without_na(ids.values, kept, schema[name].type, found.profiles[name])
         columns["time"] = time
         for name in source.context:
             columns[InputColumn(Role.CONTEXT, name).stored] = values.normalise_labels(cells[name])
         rows = pa.table(columns)
         return rows if kept.all() else rows.filter(kept), found
 
-    def no_rows(self, findings: Findings) -> InputError:
+    def no_rows(self, stats: ReadStats) -> InputError:
         def show(micros: int) -> str:
             return f"{np.datetime64(micros, 'us').astype('datetime64[s]')}Z"
 
-        name, count, nearest = self.source.name, findings.timed_events, findings.nearest_times
+        name, count, nearest = self.source.name, stats.timed_events, stats.nearest_times
         if not count:
             return InputError(f"{name}: there are no events in it.\nCheck the input.")
         if not nearest:
@@ -101,14 +111,16 @@ def _present(ids: pa.Array) -> np.ndarray:
     return to_mask(ids.is_valid())
 
 
-def _without_na(ids: pa.Array, kept: np.ndarray, kind: ColumnType | None, seen: Survey) -> pa.Array:
+def _without_na(
+    ids: pa.Array, kept: np.ndarray, kind: ColumnType | None, seen: ColumnProfile
+) -> pa.Array:
     """Among ids that are all numbers, NA and NULL are no ids. Among words they may well be.
 
     Whether this batch has words is noted in `seen`, from which the column's `kind` follows.
     """
     is_na = to_mask(pc.is_in(ids, pa.array(NO_ID)))
     is_word = to_mask(pc.invert(pc.ascii_is_decimal(pc.ascii_ltrim(ids, "-")))) & ~is_na
-    seen.spellings += Counter({Spelling.TEXT: int((is_word & kept).sum())})
+    seen.patterns += Counter({ValuePattern.TEXT: int((is_word & kept).sum())})
     if not is_na.any():
         return ids
     return keep(ids, pc.not_equal(ids, r"\N") if kind is ColumnType.TEXT else ~is_na)

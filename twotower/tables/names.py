@@ -10,7 +10,7 @@ from twotower.tables.batch import Part
 from twotower.tables.limits import MAX_COLUMNS
 
 
-def plain(name: str) -> str:
+def normalise_name(name: str) -> str:
     """The name without its letter case, spacing and punctuation."""
     letters = unicodedata.normalize("NFKC", name).casefold()
     return "".join(filter(str.isalnum, letters)) or name.strip()
@@ -19,7 +19,9 @@ def plain(name: str) -> str:
 def matches(name: str, header: Sequence[str]) -> list[int]:
     """The positions that the name may mean. The exact spelling beats the others."""
     exact = [i for i, found in enumerate(header) if found.strip() == name.strip()]
-    return exact or [i for i, found in enumerate(header) if plain(found) == plain(name)]
+    return exact or [
+        i for i, found in enumerate(header) if normalise_name(found) == normalise_name(name)
+    ]
 
 
 def positions(

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from twotower.config.inputs import Events
-from twotower.tables.names import plain
+from twotower.tables.names import normalise_name
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 # Other dates, such as export_date or signup_date, say nothing of when the events took place.
@@ -18,7 +18,7 @@ def partition_values(path: str) -> dict[str, str]:
 
 
 def is_day_key(key: str, source: Events) -> bool:
-    return plain(key) in (*DAY_KEYS, plain(source.time))
+    return normalise_name(key) in (*DAY_KEYS, normalise_name(source.time))
 
 
 def needed_days(source: Events, as_of: datetime) -> tuple[date, date]:
@@ -34,7 +34,7 @@ def needed_days(source: Events, as_of: datetime) -> tuple[date, date]:
 def is_needed(path: str, source: Events, as_of: datetime) -> bool:
     """False if the folders in this path put all of the file's events outside the run's days."""
     first, last = needed_days(source, as_of)
-    values = {plain(key): value for key, value in partition_values(path).items()}
+    values = {normalise_name(key): value for key, value in partition_values(path).items()}
     for key, value in values.items():
         if is_day_key(key, source) and (day := _day(value)):
             return first <= day <= last

@@ -9,26 +9,28 @@ from itertools import islice
 import numpy as np
 import pyarrow as pa
 
+from twotower.columns import ColumnType
 from twotower.config.inputs import Source
 from twotower.errors import InputError
-from twotower.tables.batch import Batch, Flaw, Part, place
+from twotower.tables.batch import Batch, Part
 from twotower.tables.files import InputFile
 from twotower.tables.formats import read_batches
+from twotower.tables.inference import ColumnProfile, TableSchema, infer_schema
 from twotower.tables.names import matches, missing, quote
-from twotower.tables.spelling import ColumnFormat, Survey, column_formats
-from twotower.tables.values import Reading, as_text
+from twotower.tables.values import Parsed, as_text
 
 SAMPLE_ROWS = 20_000
-Formats = dict[str, ColumnFormat]
 
 
 @dataclass
-class Findings:
+class ReadStats:
     """What reading some batches found. It is small however many rows they had."""
 
     rows: int = 0
     """How many were kept."""
-    surveys: defaultdict[str, Survey] = field(default_factory=lambda: defaultdict(Survey))
+    profiles: defaultdict[str, ColumnProfile] = field(
+        default_factory=lambda: defaultdict(ColumnProfile)
+    )
     header: dict[str, None] = field(default_factory=dict)
     """The names of the columns, as an ordered set."""
     semicolons: bool = False
@@ -39,10 +41,10 @@ class Findings:
     nearest_times: list[int] = field(default_factory=list)
     """Of the events that match `where`: the first, and the last before the as-of."""
 
-    def add(self, later: "Findings") -> None:
+    def add(self, later: "ReadStats") -> None:
         self.rows += later.rows
-        for name, found in later.surveys.items():
-            self.surveys[name].add(found)
+        for name, found in later.profiles.items():
+            self.profiles[name].add(found)
         self.header |= later.header
         self.semicolons |= later.semicolons
         self.bad_rows += later.bad_rows
@@ -50,70 +52,64 @@ class Findings:
         self.timed_events += later.timed_events
         self.nearest_times += later.nearest_times
 
-    def note_bad(self, batch: Batch, readings: list[tuple[str, Reading]], kept: np.ndarray) -> None:
-        """Count the kept rows that are ragged, or that a reading of a column found bad."""
-        flaws = [*batch.flaws, *(_flaw(batch, *named) for named in readings)]
-        if (bad := kept & np.logical_or.reduce([flaw.rows for flaw in flaws])).any():
+    def note_bad(self, batch: Batch, results: list[tuple[str, Parsed]], kept: np.ndarray) -> None:
+        """Count the kept rows in which a named column could not be parsed."""
+        if (bad := kept & np.logical_or.reduce([parsed.bad for _, parsed in results])).any():
             at = int(bad.argmax())
-            explain = next(flaw.explain for flaw in flaws if flaw.rows[at])
+            name, advice = next((name, each.advice) for name, each in results if each.bad[at])
+            value = as_text(batch.columns[name][at : at + 1])[0].as_py() or ""
             self.bad_rows = int(bad.sum())
-            self.first_bad = place(batch.file, batch.unit, batch.lines[at]), explain(at)
+            self.first_bad = batch.place(at), f", column {quote(name)}: {quote(value)} {advice}"
 
 
-def _flaw(batch: Batch, name: str, reading: Reading) -> Flaw:
-    def explain(at: int) -> str:
-        value = as_text(batch.columns[name][at : at + 1])[0].as_py() or ""
-        return f", column {quote(name)}: {quote(value)} {reading.advice}"
-
-    return Flaw(reading.bad, explain)
-
-
-class Reader(ABC):
+class SourceReader(ABC):
     """Types the batches of one source. It pickles, so that executors can each take some parts."""
 
     source: Source
     names: list[str]
     """The columns that it reads."""
+    types: dict[str, ColumnType]
+    """Those of their types that are known before any value is seen."""
 
     @abstractmethod
-    def read(self, batch: Batch, formats: Formats) -> tuple[pa.Table, Findings]:
-        """The rows to keep. Their schema depends on the formats alone."""
+    def read(self, batch: Batch, schema: TableSchema) -> tuple[pa.Table, ReadStats]:
+        """The rows to keep. Their types depend on the schema alone."""
 
     @abstractmethod
-    def no_rows(self, findings: Findings) -> InputError: ...
+    def no_rows(self, stats: ReadStats) -> InputError: ...
 
-    def formats(self, findings: Findings) -> Formats:
-        decimal = self.source.decimal
-        return column_formats(findings.surveys, self.names, decimal, findings.semicolons)
+    def schema(self, stats: ReadStats) -> TableSchema:
+        profiles = {name: stats.profiles[name] for name in self.names}
+        return infer_schema(profiles, self.types, self.source.decimal, stats.semicolons)
 
     def tables(
-        self, parts: Sequence[Part], formats: Formats, total: Findings
+        self, parts: Sequence[Part], schema: TableSchema, total: ReadStats
     ) -> Iterator[pa.Table]:
         """The typed rows of some parts. What they show is added to `total`."""
         for part in parts:
             for batch in read_batches(part, self.source, self.names):
-                rows, found = self.read(batch, formats)
+                rows, found = self.read(batch, schema)
                 found.rows, found.semicolons = len(rows), batch.semicolons
                 found.header = dict.fromkeys(batch.header)
                 total.add(found)
                 yield rows
 
-    def survey(self, parts: Sequence[Part], max_batches: int | None = None) -> Findings:
+    def profile(self, parts: Sequence[Part], max_batches: int | None = None) -> ReadStats:
         """What the parts show, with nothing assumed."""
-        found = Findings()
-        for _ in islice(self.tables(parts, self.formats(Findings()), found), max_batches):
+        found = ReadStats()
+        for _ in islice(self.tables(parts, self.schema(ReadStats()), found), max_batches):
             pass
         return found
 
-    def run(self, first: Part, read_all: Callable[[Formats], Findings]) -> Findings:
+    def run(self, first: Part, read_all: Callable[[TableSchema], ReadStats]) -> ReadStats:
         """Read a source with `read_all`, and raise what is wrong with it.
 
-        A column's format depends on all its values, but the first rows nearly always show it. So
-        all is read in the formats of a sample, and again only if the whole turns out to differ.
+        A column's schema depends on all its values, but the first rows nearly always show it. So
+        all is read by the schema of a sample, and again only if the whole turns out to differ.
         """
-        found, formats = self.survey([replace(first, max_rows=SAMPLE_ROWS)], 1), None
-        while formats != (formats := self.formats(found)):
-            found = read_all(formats)
+        found, schema = self.profile([replace(first, max_rows=SAMPLE_ROWS)], 1), None
+        while schema != (schema := self.schema(found)):
+            found = read_all(schema)
         for name in self.names:  # a key of JSON Lines may be missing from any one batch
             if found.header and not matches(name, list(found.header)):
                 raise missing(name, list(found.header), self.source.name, self.source)
@@ -125,12 +121,12 @@ class Reader(ABC):
         return found
 
     def read_files(self, files: Sequence[InputFile]) -> pa.Table:
-        """The whole source, in this process and in memory."""
+        """The whole source, in this process and in memory. Repeated ids are not merged."""
         parts, tables = [Part(file.path, file.size) for file in files], list[pa.Table]()
 
-        def read_all(formats: Formats) -> Findings:
-            found = Findings()
-            tables[:] = self.tables(parts, formats, found)
+        def read_all(schema: TableSchema) -> ReadStats:
+            found = ReadStats()
+            tables[:] = self.tables(parts, schema, found)
             return found
 
         self.run(parts[0], read_all)

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import date
+from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from twotower.config.inputs import Source
 from twotower.errors import InputError
 from twotower.tables.sql import select
-from twotower.tables.values import Reading, as_text, fits, is_number, keep, unreadable
+from twotower.tables.values import Parsed, as_text, fits, is_number, keep, unreadable
 
 INSTANT, LOCAL = pa.timestamp("us", "UTC"), pa.timestamp("us")
 UNITS = {"seconds": 1, "milliseconds": 10**3, "microseconds": 10**6, "nanoseconds": 10**9}
@@ -19,18 +19,25 @@ SPREADSHEET = "spreadsheet"
 PLAUSIBLE = (315_532_800, 7_258_118_400)
 """1980 to 2200 in seconds: narrow enough to tell the units apart, and from 202401310830."""
 YEAR_1000 = -30_610_224_000 * 10**6
-MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 YEAR_FIRST = r"\d{4}[-./]\d\d?[-./]\d\d?"
 YEAR_LAST = r"\d\d?[-./]\d\d?[-./]\d{4}"
 MONTH_BY_NAME = rf"{_WEEKDAY}(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}"
 # No abbreviation such as BST is a zone here: it may mean Britain or Bangladesh.
-CLOCK = (
-    r"(?:(?:t|,? +)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r"(?:[ \x{202f}]?(?P<half>[ap]m))? ?(?:z|(?P<zone>[a-z]+/[a-z_/]+)|"
-    r"(?:utc|gmt)?(?:(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?))?"
-)
+_ZONE = r"(?:z|utc|gmt|[a-z]+/[a-z_/]+|(?:utc|gmt)?[+-][01]?\d(?::?[0-5]\d)?)"
+CLOCK = rf"(?:(?:t|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \x{{202f}}]?[ap]m)? ?{_ZONE}?)?"
+_PART = r"(?:(\d+)|([a-z]{3})[a-z]*)\W+"
+REWRITES = {
+    rf"^{_WEEKDAY}{_PART}{_PART}(\d+)[t, ]*": r"\1\2 \3\4 \5 ",
+    r"[.,](\d{1,6})\d*": r".\1",
+    r"(\d)[ \x{202f}]?([ap]m)\b": r"\1 \2",
+    r"([\dm]) ?(?:z|utc|gmt)$": r"\1+00",
+    r" ?(?:utc|gmt)?([+-])": r" \1",
+    r"([+-])(\d(?::?\d\d)?)$": r"\10\2",
+}
+"""They leave strptime few formats to try: "sept. 1, 2024 9:05pm z" is "sep 1 2024 9:05 pm +00"."""
+CLOCKS = ["%H:%M", "%H:%M:%S", "", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M:%S.%f %p"]
 FIELDS = {
     "year": "Yy", "month": "mbBj", "day": "dej", "hour": "HI", "minute": "M", "second": "S",
     "fraction": "f", "AM or PM": "p", "zone": "zZ", "weekday": "aA",
@@ -38,12 +45,12 @@ FIELDS = {
 """The letters after % in a `time_format` that give each part of a time."""
 
 
-def times(cells: pa.Array, day_first: bool | None, source: Source) -> Reading:
+def times(cells: pa.Array, day_first: bool | None, source: Source) -> Parsed:
     """`day_first` is the order of dates like 01/02/2024, or None where no value decides it."""
     if pa.types.is_timestamp(cells.type) and cells.type.tz:
-        return Reading.sound(cells.cast(INSTANT, safe=False))
+        return Parsed.all_valid(cells.cast(INSTANT, safe=False))
     if pa.types.is_timestamp(cells.type) or pa.types.is_date(cells.type):
-        return Reading.sound(_in_zone(cells.cast(LOCAL, safe=False), source.timezone))
+        return Parsed.all_valid(_in_zone(cells.cast(LOCAL, safe=False), source.timezone))
     form = "seconds" if source.time_format == "%s" else source.time_format
     if form and form not in (*UNITS, SPREADSHEET):
         if order := re.match(r"%-?([dem])\W%-?[dem]", form):  # it holds for any time of day too
@@ -52,7 +59,7 @@ def times(cells: pa.Array, day_first: bool | None, source: Source) -> Reading:
     else:
         values = _counted(cells, form, source.timezone)
     if values.null_count == cells.null_count:
-        return Reading.sound(values)
+        return Parsed.all_valid(values)
     text = as_text(cells)
     values = pc.coalesce(values, _written(keep(text, values.is_null()), day_first, source.timezone))
     bad = unreadable(text, values)
@@ -71,7 +78,7 @@ def times(cells: pa.Array, day_first: bool | None, source: Source) -> Reading:
             f"Write it like 2024-01-31 08:30:00, or set `time_format` in {source.section}, such as "
             f'"%d/%m/%y %H:%M", "seconds" since 1970, or "{SPREADSHEET}" for days like 45322.'
         )
-    return Reading(values, bad, advice)
+    return Parsed(values, bad, advice)
 
 
 def _in_zone(local: pa.Array, zone: str) -> pa.Array:
@@ -85,18 +92,14 @@ def _timestamps(micros: np.ndarray, kind: pa.DataType) -> pa.Array:
     return pa.array(np.nan_to_num(micros).round().astype(np.int64), kind, mask=np.isnan(micros))
 
 
-def _floats(text: pa.Array) -> np.ndarray:
-    """Of plain numerals, with NaN for a blank."""
-    return np.asarray(pc.replace_substring(as_text(text), ",", ".").cast(pa.float64()))
-
-
 def _counted(cells: pa.Array, unit: str | None, zone: str) -> pa.Array:
     """A count since 1970 in the given unit, or in the one that its size implies; or 20240131."""
     if is_number(cells):
         count = np.asarray(cells.cast(pa.float64(), safe=False))
     else:
         text, mark = as_text(cells), "[.,]" if unit == SPREADSHEET else r"\."
-        count = _floats(keep(text, fits(text, rf"-?\d+({mark}\d+)?(e\+?\d\d?)?")))
+        text = keep(text, fits(text, rf"-?\d+({mark}\d+)?(e\+?\d\d?)?"))
+        count = np.asarray(pc.replace_substring(text, ",", ".").cast(pa.float64()))
     if unit == SPREADSHEET:  # days since the end of 1899, which put 1970 at 25,569
         seconds = np.where((count >= 61) & (count <= 200_000), (count - 25_569) * 86_400, np.nan)
         return _in_zone(_timestamps(seconds.round() * 1e6, LOCAL), zone)
@@ -124,43 +127,27 @@ def _written(text: pa.Array, day_first: bool | None, zone: str) -> pa.Array:
     with suppress(pa.ArrowInvalid):
         return text.cast(INSTANT)
     encoded = text.dictionary_encode()
-    distinct = _unpacked(encoded.dictionary)
-    pattern = f"(?i)^(?P<day>{YEAR_FIRST}|{YEAR_LAST}|{MONTH_BY_NAME}){CLOCK}$"
-    found = pc.extract_regex(distinct, pattern)
-    fields = dict(zip(found.type.names, found.flatten(), strict=True))
-    hour, minute, second, hours, minutes = (
-        np.nan_to_num(_floats(fields[name]))
-        for name in ("hour", "minute", "second", "hours", "minutes")
-    )
-    hour += 12 * (fits(fields["half"], "pm") & (hour < 12))
-    hour -= 12 * (fits(fields["half"], "am") & (hour == 12))
-    offset = (hours * 60 + minutes) * np.where(fits(fields["sign"], "-"), -1, 1)
-    clock = ((hour * 60 + minute - offset) * 60) * 1e6 + np.floor(second * 1e6 + 1e-4)
-    clock[(hour > 23) | (minute > 59) | (second >= 60) | (hours > 18)] = np.nan
-    days = fields["day"].dictionary_encode()  # a log has few days, so each is parsed in Python
-    dates = pa.array([_date(day, day_first) for day in days.dictionary.to_pylist()], pa.date32())
-    local = pc.add(dates.cast(LOCAL).take(days.indices), _timestamps(clock, pa.duration("us")))
-
-    is_utc = fits(fields["sign"], "[+-]") | fits(distinct, r".*[\d m](z|utc|gmt)")
-    zones = pc.coalesce(as_text(fields["zone"]), pc.if_else(is_utc, "UTC", zone))
+    distinct = _unpacked(pc.utf8_lower(encoded.dictionary))
+    is_time = fits(distinct, f"(?:{YEAR_FIRST}|{YEAR_LAST}|{MONTH_BY_NAME}){CLOCK}")
+    distinct = keep(distinct, is_time)
+    for pattern, replacement in REWRITES.items():
+        distinct = pc.replace_substring_regex(distinct, pattern, replacement)
+    days = [] if day_first is None else ["%d %m %Y" if day_first else "%m %d %Y"]
+    days += ["%Y %m %d", "%d %b %Y", "%b %d %Y"]
     values = pa.nulls(len(distinct), INSTANT)
-    for name in pc.unique(zones).to_pylist():
-        with suppress(pa.ArrowInvalid):  # no such zone
-            values = pc.coalesce(values, _in_zone(keep(local, pc.equal(zones, name)), name))
+    for ending, pattern in (("", "[^/+-]*"), ("%z", ".*[+-].*"), ("%Z", ".*/.*")):
+        if (fitting := fits(distinct, pattern)).any():
+            formats = [" ".join(each).strip() for each in product(days, CLOCKS, [ending])]
+            values = pc.coalesce(values, _strptime(keep(distinct, fitting), formats, zone))
     return values.take(encoded.indices)
 
 
-def _date(text: str, day_first: bool | None) -> date | None:
-    numerals = re.findall(r"\d+", text)
-    parts = list(map(int, numerals))
-    with suppress(ValueError):
-        if month := re.search("|".join(MONTHS), text.lower()):
-            return date(parts[1], MONTHS.index(month[0]) + 1, parts[0])
-        if len(numerals[0]) == 4:
-            return date(*parts)
-        if day_first is not None:
-            return date(*parts[::-1]) if day_first else date(parts[2], parts[0], parts[1])
-    return None
+def _strptime(text: pa.Array, formats: list[str], zone: str) -> pa.Array:
+    """By the first format that fits. Either all of them give a zone, or none does."""
+    micros = select("try(epoch_us(try_strptime(text, $formats)))", text, formats=formats)
+    micros = keep(micros, pc.greater(micros, YEAR_1000))  # %Y would read "24" as the year 24
+    has_zone = {"%z", "%Z"} & set(re.findall("%.", formats[0]))
+    return _in_zone(micros.cast(LOCAL), "UTC" if has_zone else zone)
 
 
 def _formatted(text: pa.Array, form: str, source: Source) -> pa.Array:
@@ -168,16 +155,12 @@ def _formatted(text: pa.Array, form: str, source: Source) -> pa.Array:
     form = re.sub("%-?(.)", lambda code: in_duckdb.get("%" + code[1], "%" + code[1]), form)
     codes = [code for code in re.findall("%.?", form) if code != "%%"]
     _check_fields(codes, source)
-    # DuckDB's %f takes at most six digits and its %z no Z. It would read "epoch" as 1970, and "24"
-    # as the year 24.
+    # DuckDB's %f takes at most six digits and its %z no Z. It would read "epoch" as 1970.
     if "%f" in codes:
         text = pc.replace_substring_regex(text, r"(\d\d[.,]\d{6})\d+", r"\1")
     if "%z" in codes:
         text = pc.replace_substring_regex(text, "Z$", "+00")
-    text = keep(text, fits(text, r".*\d.*"))
-    micros = select("try(epoch_us(try_strptime(text, $form)))", text, form=form)
-    micros = keep(micros, pc.greater(micros, YEAR_1000))
-    return _in_zone(micros.cast(LOCAL), "UTC" if {"%z", "%Z"} & {*codes} else source.timezone)
+    return _strptime(keep(text, fits(text, r".*\d.*")), [form], source.timezone)
 
 
 def _check_fields(codes: list[str], source: Source) -> None:

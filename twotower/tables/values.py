@@ -18,9 +18,13 @@ TRUE, FALSE = "true|yes|t|y", "false|no|f|n"
 MISSING = r"nan|nat|na|#?n/a|null|none|\\n|<na>"
 GAPS = " \u00a0\u202f'\u2019"
 """What stands between thousands, whichever the decimal mark."""
+LITERAL = r"""'[^'\\]*'|"[^"\\]*"|-?\d[\d.]*(?:e[-+]?\d+)?|True|False|None|nan"""
+"""An element of a list as Python prints it, unless it has an escape such as \\xf6."""
+PRINTED_LIST = rf"\[\s*(?:{LITERAL})(?:(?:,\s*|\s+)(?:{LITERAL}))*\s*\]"
+LIKE_A_LIST = r"""\[\s*(?:u?['"]|np\.|(?:None|nan)\b).*(?:['")\d]|None|nan)\s*\]"""
 
 
-class Reading(NamedTuple):
+class Parsed(NamedTuple):
     """A column's values in the type that was asked for."""
 
     values: pa.Array
@@ -30,7 +34,7 @@ class Reading(NamedTuple):
     """Follows the place and the value in the message."""
 
     @classmethod
-    def sound(cls, values: pa.Array) -> "Reading":
+    def all_valid(cls, values: pa.Array) -> "Parsed":
         return cls(values, np.zeros(len(values), bool), "")
 
 
@@ -98,11 +102,11 @@ def normalise_labels(array: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(lower, pa.array(["true", "false"])), lower, text)
 
 
-def ids(cells: pa.Array) -> Reading:
+def ids(cells: pa.Array) -> Parsed:
     values = normalise_ids(cells)
     if pa.types.is_list(cells.type):
         advice = "is a list.\nAn id is one piece of text or one number."
-        return Reading(values, to_mask(values.is_valid()), advice)
+        return Parsed(values, to_mask(values.is_valid()), advice)
     if pa.types.is_floating(cells.type):
         exact_below = 2.0 ** (np.finfo(cells.type.to_pandas_dtype()).nmant + 1)
         bad = to_mask(pc.greater_equal(pc.abs(cells.cast(pa.float64())), exact_below))
@@ -113,7 +117,7 @@ def ids(cells: pa.Array) -> Reading:
     advice = "is an id that was saved as a number and lost digits.\nSave the column as text."
     if too_long.any() and too_long[np.argmax(bad | too_long)]:
         advice = f"has more than {MAX_ID_LENGTH:,} characters.\nCheck that this column holds ids."
-    return Reading(values, bad | too_long, advice)
+    return Parsed(values, bad | too_long, advice)
 
 
 def as_lists(cells: pa.Array) -> pa.Array:
@@ -121,24 +125,35 @@ def as_lists(cells: pa.Array) -> pa.Array:
     if not pa.types.is_string(cells.type):
         return cells
     text = as_text(cells)
-    has_brackets = pc.any(pc.starts_with(text, "[")).as_py()
-    if not has_brackets and not pc.any(pc.match_substring(text, "|")).as_py():
+    if not pc.any(pc.match_substring_regex(text, r"^\[|\|")).as_py():
         return text
-    joined = pc.split_pattern(text, "|")
-    if not has_brackets:
-        return joined
     written = _written_lists(text)
-    if written.null_count == len(written) and len(joined.flatten()) == pc.count(text).as_py():
-        return text  # such as "[Remastered]"
-    return pc.coalesce(written, joined)
+    # A list that cannot be read stays in one piece, for `broken_lists` to find.
+    joined = pc.split_pattern(
+        pc.if_else(fits(text, LIKE_A_LIST), pc.replace_substring(text, "|", " "), text), "|"
+    )
+    is_single = written.null_count == len(text) and not fits(text, rf".*\|.*|{LIKE_A_LIST}").any()
+    return text if is_single else pc.coalesce(written, joined)  # "[Remastered]" is no list
 
 
 def _written_lists(text: pa.Array) -> pa.Array:
-    """Null for what is no list in JSON, or in Python's single quotes."""
-    as_json = """try(from_json(text, '["VARCHAR"]'))"""
-    as_python = "CASE WHEN contains(text, '''') THEN try_cast(text AS VARCHAR[]) END"
-    lists = keep(text, fits(text, r"""\[\s*(["'\d\]-]|true|false|null).*"""))
-    return select(f"coalesce({as_json}, {as_python})", lists).cast(pa.list_(pa.string()))
+    """Null for what is no list in JSON, nor as Python or NumPy prints one."""
+    text = keep(text, pc.starts_with(text, "["))
+    if text.null_count == len(text):
+        return pa.nulls(len(text), pa.list_(pa.string()))
+    lists = select(
+        """coalesce(
+            try(from_json(text, '["VARCHAR"]')),
+            CASE WHEN regexp_full_match(text, $list) THEN [
+                CASE WHEN word[1] IN ('"', '''') THEN word[2:-2] ELSE word END
+                FOR word IN regexp_extract_all(text, $literal) IF word NOT IN ('None', 'nan')
+            ] END
+        )""",
+        text,
+        list=PRINTED_LIST,
+        literal=LITERAL,
+    )
+    return lists.cast(pa.list_(pa.string()))
 
 
 def elements(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
@@ -148,12 +163,22 @@ def elements(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
     return cells.flatten(), np.arange(len(cells)).repeat(cells.value_lengths().fill_null(0))
 
 
-def read_lists(cells: pa.Array, read: Callable[[pa.Array], Reading]) -> Reading:
+def read_lists(cells: pa.Array, read: Callable[[pa.Array], Parsed]) -> Parsed:
     """Read each element of each list. Missing ones are dropped, and an empty list is null."""
     cells = as_lists(cells)
     flat, rows = elements(cells)
     values, bad, advice = read(flat)
-    return Reading(_lists(cells, values), np.bincount(rows[bad], minlength=len(cells)) > 0, advice)
+    if (broken := broken_lists(flat)).bad.any():
+        _, bad, advice = broken
+    return Parsed(_lists(cells, values), np.bincount(rows[bad], minlength=len(cells)) > 0, advice)
+
+
+def broken_lists(flat: pa.Array) -> Parsed:
+    """Which elements are themselves a list, since `as_lists` could not take it apart."""
+    advice = 'is a list that cannot be read.\nWrite it as JSON, such as ["a", "b"], or as a|b.'
+    if not pa.types.is_string(flat.type):
+        return Parsed.all_valid(flat)
+    return Parsed(flat, fits(flat, LIKE_A_LIST), advice)
 
 
 def _lists(cells: pa.Array, values: pa.Array) -> pa.Array:
@@ -163,11 +188,11 @@ def _lists(cells: pa.Array, values: pa.Array) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, values.drop_null(), mask=pa.array(sizes == 0))
 
 
-def labels(cells: pa.Array) -> Reading:
-    return Reading.sound(normalise_labels(cells))
+def labels(cells: pa.Array) -> Parsed:
+    return Parsed.all_valid(normalise_labels(cells))
 
 
-def prose(cells: pa.Array) -> Reading:
+def prose(cells: pa.Array) -> Parsed:
     """Free text. A list, such as a product's bullet points, is joined."""
     if pa.types.is_list(cells.type):
         text = pc.binary_join(_lists(cells, as_text(cells.flatten())), " ")
@@ -176,7 +201,7 @@ def prose(cells: pa.Array) -> Reading:
         if pc.any(pc.starts_with(text, "[")).as_py():
             lists = _written_lists(keep(text, fits(text, r'\[(".*")?\]')))
             text = pc.if_else(lists.is_valid(), prose(lists).values, text)
-    return Reading.sound(pc.replace_substring(text, "\u00a0", " "))
+    return Parsed.all_valid(pc.replace_substring(text, "\u00a0", " "))
 
 
 def is_number(cells: pa.Array) -> bool:
@@ -195,14 +220,14 @@ def number_pattern(mark: str | None) -> str:
     return rf"[-+]?(?:{whole}(?:[{mark}]\d*)?|[{mark}]\d+)(?:e[-+]?\d+)?"
 
 
-def numbers(cells: pa.Array, mark: str | None, section: str) -> Reading:
+def numbers(cells: pa.Array, mark: str | None, section: str) -> Parsed:
     """`mark` is the decimal mark, or None where neither the config nor the values say."""
     if is_number(cells) or pa.types.is_boolean(cells.type):
         # By way of text, a 32-bit 19.99 stays 19.99 and does not become 19.989999771.
         is_narrow = pa.types.is_float32(cells.type) or pa.types.is_decimal(cells.type)
         stored = (cells.cast(pa.string()) if is_narrow else cells).cast(pa.float64(), safe=False)
         bad = to_mask(pc.is_inf(stored))
-        return Reading(keep(stored, pc.is_finite(stored)), bad, "is not a finite number.")
+        return Parsed(keep(stored, pc.is_finite(stored)), bad, "is not a finite number.")
     text = as_text(cells)
     thousands = GAPS + ("." if mark == "," else ",")
     digits = pc.replace_substring_regex(
@@ -217,20 +242,32 @@ def numbers(cells: pa.Array, mark: str | None, section: str) -> Reading:
             f"is not a number such as 1234{mark}5.\nCorrect it or leave the cell empty. "
             f"If the decimal mark is another, set `decimal` in {section}."
         )
-    return Reading(values, unreadable(text, values), advice)
+    return Parsed(values, unreadable(text, values), advice)
 
 
-def booleans(cells: pa.Array) -> Reading:
+def with_decimal_commas(cells: pa.Array, is_json_number: pa.Array | None) -> pa.Array:
+    """JSON's numbers, alone or in a list, have a point even where the text has decimal commas."""
+    if not pa.types.is_string(cells.type):
+        return cells
+    number = r"([\[,]\s*)(-?\d+)\.(\d+(?:[eE][-+]?\d+)?)"
+    in_lists = pc.replace_substring_regex(cells, number, r'\1"\2,\3"')
+    cells = pc.if_else(fits(cells, r"\s*\[.*"), in_lists, cells)
+    if is_json_number is None:
+        return cells
+    return pc.if_else(is_json_number, pc.replace_substring(cells, ".", ","), cells)
+
+
+def booleans(cells: pa.Array) -> Parsed:
     if pa.types.is_boolean(cells.type):
-        return Reading.sound(cells)
+        return Parsed.all_valid(cells)
     text = as_text(cells)
     is_true, is_false = fits(text, rf"{TRUE}|1(\.0+)?"), fits(text, rf"{FALSE}|0(\.0+)?")
     values = pa.array(is_true, mask=~(is_true | is_false))
     advice = "is neither true nor false.\nWrite true or false, yes or no, or 1 or 0."
-    return Reading(values, unreadable(text, values), advice)
+    return Parsed(values, unreadable(text, values), advice)
 
 
-def vectors(cells: pa.Array) -> Reading:
+def vectors(cells: pa.Array) -> Parsed:
     if not pa.types.is_list(cells.type):
         text = as_text(pc.utf8_trim(as_text(cells), "[]{}()"))
         cells = pc.split_pattern_regex(keep(text, ~fits(text, MISSING)), r"\s*[,;|]\s*|\s+")
@@ -239,4 +276,4 @@ def vectors(cells: pa.Array) -> Reading:
     values = parsed.cast(pa.float32(), safe=False)
     bad = np.bincount(rows[~to_mask(pc.is_finite(values))], minlength=len(cells)) > 0
     advice = "is not a list of finite numbers.\nCorrect it or leave the cell empty."
-    return Reading(_lists(cells, values), bad, advice)
+    return Parsed(_lists(cells, values), bad, advice)

@@ -10,38 +10,40 @@ import pyarrow.compute as pc
 from twotower.columns import ColumnType
 from twotower.config.inputs import Source, is_iso_time
 from twotower.tables import values
-from twotower.tables.spelling import ColumnFormat, read_as
-from twotower.tables.values import Reading, to_mask
+from twotower.tables.inference import ColumnSchema, read_as
+from twotower.tables.values import Parsed, to_mask
 from twotower.times import parse_time
 from twotower.where import COMPARISONS, Condition, Value
 
 
-def needs_survey(condition: Condition) -> bool:
-    """Text and booleans are compared as they stand. Numbers and times depend on the format."""
-    return not {ColumnType.NUMBER, ColumnType.TIME}.isdisjoint(map(_type_of, condition.values))
+def value_types(condition: Condition) -> set[ColumnType]:
+    return set(map(_type_of, condition.values))
 
 
 def passing(
-    cells: pa.Array, condition: Condition, form: ColumnFormat, source: Source
-) -> tuple[np.ndarray, list[Reading]]:
-    """Whether each row passes, and the readings that say which rows could not be judged."""
+    cells: pa.Array, condition: Condition, schema: ColumnSchema, source: Source
+) -> tuple[np.ndarray, list[Parsed]]:
+    """Whether each row passes, and the results that say which rows could not be judged."""
     is_whole = any("|" in str(value) for value in condition.values)  # "Home | Shop" is no list
     flat, rows = values.elements(cells if is_whole else values.as_lists(cells))
-    readings: dict[ColumnType, Reading] = {}
+    results: dict[ColumnType, Parsed] = {}
 
     def any_in_row(flags: np.ndarray) -> np.ndarray:
         return np.bincount(rows[flags], minlength=len(cells)) > 0
 
     def compare(test: Callable, wanted: Value) -> np.ndarray:
         """False for an element with no value, which is NaN here."""
-        if (kind := _type_of(wanted)) not in readings:
-            readings[kind] = read_as(kind, flat, form, source)
-        found = readings[kind].values
+        kind = _type_of(wanted)
+        if kind is ColumnType.BOOLEAN and schema.type is ColumnType.NUMBER:  # true is "not 0"
+            return compare(np.greater, 0) | compare(np.less, 0) if wanted else compare(test, 0)
+        if kind not in results:
+            results[kind] = read_as(kind, flat, schema, source)
+        found = results[kind].values
         if kind is ColumnType.TIME:
             found, wanted = found.cast(pa.int64()), parse_time("where", wanted, zone)
         return np.asarray(test(np.asarray(found.cast(pa.float64(), safe=False)), wanted))
 
-    zone, dated = ZoneInfo(source.timezone), form.has_dates
+    zone, dated = ZoneInfo(source.timezone), schema.has_dates
     lower = pc.utf8_lower(values.normalise_labels(flat))
 
     def is_among(choices: tuple[Value, ...]) -> np.ndarray:
@@ -60,9 +62,10 @@ def passing(
     for name, bound in condition.bounds:
         fitting = fitting & compare(COMPARISONS[name], bound)
     ruled_out = is_among(condition.none_of)
-    for reading in readings.values() if condition.none_of else ():
-        fitting = fitting & to_mask(reading.values.is_valid())  # NA is as blank as an empty cell
-    by_row = [reading._replace(bad=any_in_row(reading.bad)) for reading in readings.values()]
+    for parsed in results.values() if condition.none_of else ():
+        fitting = fitting & to_mask(parsed.values.is_valid())  # NA is as blank as an empty cell
+    used = [values.broken_lists(flat), *results.values()]
+    by_row = [parsed._replace(bad=any_in_row(parsed.bad)) for parsed in used]
     return any_in_row(fitting) & ~any_in_row(ruled_out), by_row
 
 

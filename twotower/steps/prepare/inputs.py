@@ -28,12 +28,13 @@ from twotower.spark import column
 from twotower.store.folder import Folder
 from twotower.tables import formats
 from twotower.tables.batch import Part
-from twotower.tables.catalog import PLACE, AttributeReader
+from twotower.tables.catalog import AttributeReader
 from twotower.tables.events import EventReader
 from twotower.tables.files import FINGERPRINT, InputFile, changed, look_at
+from twotower.tables.inference import TableSchema
 from twotower.tables.names import positions
 from twotower.tables.partitions import is_day_key, is_needed, needed_days
-from twotower.tables.reader import Findings, Formats, Reader
+from twotower.tables.reader import ReadStats, SourceReader
 
 ON_DRIVER_BYTES = 64 << 20
 """Up to this much input, reading takes less time than starting Python workers."""
@@ -110,7 +111,7 @@ def _typed_events(
                 table = table.where(F.coalesce(day.between(str(first), str(last)), F.lit(True)))
         files = _copy(_wanted_columns(table, reader), scratch / uuid4().hex)
     folder = scratch / uuid4().hex
-    _write_typed(spark, reader, files, folder)
+    _write_typed(spark, reader, _split(source, files), folder)
     return _scan(spark, folder)
 
 
@@ -124,11 +125,10 @@ def _one_row_each(
         _check_fingerprint(
             spark.read.schema(table.schema).parquet(copy.spark_pattern), source, planned
         )
-    folder = scratch / uuid4().hex
-    found = _write_typed(spark, reader, files, folder)
-    reader.warn_of_stray_text(found)
-    placed = _scan(spark, folder)
-    rows = placed.drop(*PLACE)
+    folder, parts = scratch / uuid4().hex, _split(source, files)
+    found = _write_typed(spark, reader, parts, folder)
+    reader.warn_of_doubtful_types(found)
+    rows = _scan(spark, folder)
     if found.rows <= ON_DRIVER_IDS:
         paths = [(folder / name).path for name in folder.files()]
         ids = pq.read_table(paths, columns=[key], filesystem=folder.filesystem, partitioning=None)
@@ -142,35 +142,33 @@ def _one_row_each(
     count, example = repeated.agg(F.count("*"), F.min(key)).collect()[0]
     if not count:
         return rows
-    versions = placed.where(F.col(key) == example).groupBy(*map(column, rows.columns))
-    firsts = versions.agg(F.min(F.struct(*PLACE)).alias("place")).orderBy("place").limit(2)
-    raise reader.conflict(count, *firsts.select("*", "place.*").toArrow().to_pylist())
+    raise reader.conflict(count, example, parts, found)
+
+
+def _split(source: Source, files: list[InputFile]) -> list[Part]:
+    with ThreadPoolExecutor(16) as pool:
+        parts = chain.from_iterable(pool.map(partial(formats.split_file, source=source), files))
+    return [replace(part, copy_of=source.name) if source.table else part for part in parts]
 
 
 def _write_typed(
-    spark: SparkSession, reader: Reader, files: list[InputFile], folder: Folder
-) -> Findings:
+    spark: SparkSession, reader: SourceReader, parts: list[Part], folder: Folder
+) -> ReadStats:
     """Write the source's typed rows into the folder, or raise what is wrong with them."""
-    source = reader.source
-    with ThreadPoolExecutor(16) as pool:
-        split = pool.map(partial(formats.split_file, source=source), files)
-        parts = list(chain.from_iterable(split))
-    if source.table:
-        parts = [replace(part, copy_of=source.name) for part in parts]
     # A task takes neighbouring parts of about PART_BYTES in all, so small files share one.
     starts = accumulate((part.size for part in parts), initial=0)
     groups = groupby(zip(starts, parts, strict=False), lambda pair: pair[0] // formats.PART_BYTES)
     tasks = [(number, [part for _, part in group]) for number, group in groups]
 
-    def read_all(column_formats: Formats) -> Findings:
+    def read_all(schema: TableSchema) -> ReadStats:
         folder.delete()
-        write = partial(_write_task, reader, column_formats, folder.make())
-        if len(tasks) > 1 and sum(file.size for file in files) > ON_DRIVER_BYTES:
+        write = partial(_write_task, reader, schema, folder.make())
+        if len(tasks) > 1 and sum(part.size for part in parts) > ON_DRIVER_BYTES:
             results = spark.sparkContext.parallelize(tasks, len(tasks)).map(write).collect()
         else:
             with ThreadPoolExecutor() as pool:
                 results = list(pool.map(write, tasks))
-        total = Findings()
+        total = ReadStats()
         for result in results:
             if isinstance(result, InputError):
                 raise result
@@ -181,13 +179,13 @@ def _write_typed(
 
 
 def _write_task(
-    reader: Reader, column_formats: Formats, folder: Folder, task: tuple[int, list[Part]]
-) -> Findings | InputError:
+    reader: SourceReader, schema: TableSchema, folder: Folder, task: tuple[int, list[Part]]
+) -> ReadStats | InputError:
     number, parts = task
-    found, writer = Findings(), None
+    found, writer = ReadStats(), None
     try:
         with ExitStack() as opened:
-            for rows in filter(len, reader.tables(parts, column_formats, found)):
+            for rows in filter(len, reader.tables(parts, schema, found)):
                 if writer is None:
                     file = opened.enter_context((folder / f"{number:06}.parquet").whole_file())
                     writer = opened.enter_context(pq.ParquetWriter(file, rows.schema))
@@ -215,7 +213,7 @@ def _open_table(spark: SparkSession, source: Source) -> DataFrame:
     return table
 
 
-def _wanted_columns(table: DataFrame, reader: Reader) -> DataFrame:
+def _wanted_columns(table: DataFrame, reader: SourceReader) -> DataFrame:
     whole = Part("", 0, copy_of=reader.source.name)
     wanted = sorted(set(positions(reader.names, table.columns, whole, reader.source).values()))
     kinds = [table.dtypes[at] for at in wanted]

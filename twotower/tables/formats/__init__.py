@@ -44,9 +44,9 @@ def format_of(path: str) -> ModuleType:
 def split_file(file: InputFile, source: Source) -> list[Part]:
     """Parts of about PART_BYTES. Delimited text stays whole: a line may start inside a value."""
     whole = Part(file.path, file.size)
-    if file.size <= PART_BYTES or (reader := format_of(file.path)) is delimited:
+    if file.size <= PART_BYTES or (file_format := format_of(file.path)) is delimited:
         return [whole]
-    return list(reader.split(whole, source, PART_BYTES))
+    return list(file_format.split(whole, source, PART_BYTES))
 
 
 def read_batches(

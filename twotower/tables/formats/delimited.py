@@ -8,11 +8,20 @@ from itertools import chain, pairwise
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from twotower.config.inputs import Source
-from twotower.tables.batch import Batch, Flaw, Part
-from twotower.tables.formats.header import Header, find_header
-from twotower.tables.formats.quoting import split_rows
+from twotower.errors import InputError
+from twotower.tables.batch import Batch, Part
+from twotower.tables.formats.header import Header, find_header, row_at
+from twotower.tables.formats.quoting import (
+    ALWAYS_QUOTED,
+    BACKSLASH,
+    DOUBLED,
+    find_quoting,
+    substitute,
+)
+from twotower.tables.formats.text import Block, split_lines
 from twotower.tables.names import positions, quote
 
 log = logging.getLogger("twotower")
@@ -22,59 +31,137 @@ TOTALS = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -> Iterator[Batch]:
     header = find_header(part.path, source, names)
     wanted = positions(None if every_column else names, header.names, part, source)
-    blocks = (_data_rows(*block, header) for block in split_rows(part, source, header))
-    filled = (block for block in blocks if len(block[0]))
+    quoting, blocks = find_quoting(part, source, header)
+    filled = (block for block in blocks if block.text.strip(f" \n{header.delimiter}"))
     for block, following in pairwise(chain(filled, [None])):
         assert block
-        lines, rows = (each[: part.max_rows] for each in block)
-        if following is None and _is_totals(rows[-1].as_py(), header):
-            if not part.max_rows:  # a sample is followed by the full reading, which says it
-                log.warning("%s, line %d: skipped a row of totals.", part.path, lines[-1])
-            lines, rows = lines[:-1], rows[:-1]
-        columns = {name: _field(rows, at) for name, at in wanted.items()}
-        flaws, semicolons = [_ragged(rows, header)], header.separator == ";"
-        yield Batch(part.path, lines, header.names, columns, flaws=flaws, semicolons=semicolons)
+        block = block if following else _without_totals(block, part, header)
+        if block.text:
+            lines, fields = _parse(block, part.path, header, quoting)
+            columns = {name: fields[at][: part.max_rows] for name, at in wanted.items()}
+            lines, semicolons = lines[: part.max_rows], header.separator == ";"
+            yield Batch(part.path, lines, header.names, columns, semicolons=semicolons)
 
 
-def _field(rows: pa.Array, at: int) -> pa.Array:
-    """Each row's cell at this position, or null where the row is too short."""
-    offsets = rows.offsets.to_numpy()
-    return rows.values.take(pa.array(offsets[:-1] + at, mask=np.diff(offsets) <= at))
+def _without_totals(last: Block, part: Part, header: Header) -> Block:
+    """A spreadsheet may end in a row of "Total", sums and empty cells."""
+    start = last.text.rstrip(f" \n{header.delimiter}").rfind("\n") + 1
+    text = last.text[start:].partition("\n")[0]
+    label, *sums = row_at([text], 0, header.delimiter)[0] or [""]
+    has_gap = "" in sums or len(sums) + 1 < header.width
+    has_words = any(map(str.isalpha, "".join(sums)))
+    if not TOTALS.fullmatch(label) or not has_gap or has_words or text.count('"') % 2:
+        return last
+    if not part.max_rows:  # a sample is followed by the full reading, which says it
+        line = last.line + last.text.count("\n", 0, start)
+        log.warning("%s, line %d: skipped a row of totals.", part.path, line)
+    return Block(last.line, last.text[:start])
 
 
-def _has_text(rows: pa.Array, start: int) -> np.ndarray:
-    """Whether each row has anything in its cells from this position on."""
-    offsets = rows.offsets.to_numpy()
-    length_before = np.append(0, pc.binary_length(rows.values).to_numpy().cumsum())
-    return length_before[offsets[1:]] > length_before[np.minimum(offsets[:-1] + start, offsets[1:])]
+def _parse(
+    block: Block, path: str, header: Header, quoting: str | None
+) -> tuple[np.ndarray, list[pa.Array]]:
+    """The line on which each row starts, and the trimmed cells of each field."""
+    fields, ragged = _split(block.text, header, quoting)
+    rows = pc.binary_join_element_wise(*fields, header.delimiter)
+    is_whole = np.ones(len(rows) + len(ragged), bool)
+    is_whole[list(ragged)] = False
+    heights = np.ones(len(is_whole), int)
+    heights[is_whole] += pc.count_substring(rows, "\n").to_numpy()
+    lines = block.line + heights.cumsum() - heights
+    if header.separator not in ALWAYS_QUOTED and heights.max() > 1:
+        _check_tall_rows(block, lines[heights > 1], heights[heights > 1], path, header)
 
-
-def _data_rows(lines: np.ndarray, rows: pa.Array, header: Header) -> tuple[np.ndarray, pa.Array]:
-    """Drop blank rows, and the header where joined files repeat it."""
-    is_header = np.ones(len(rows), bool)
-    for at, name in enumerate(header.names):
-        if is_header.any():
-            is_header &= np.asarray(pc.equal(_field(rows, at).fill_null(""), name))
-    keep = _has_text(rows, 0) & ~is_header
-    return (lines, rows) if keep.all() else (lines[keep], rows.filter(keep))
-
-
-def _is_totals(row: list[str], header: Header) -> bool:
-    """A spreadsheet's last row of "Total", sums and empty cells."""
-    has_gap = "" in row or len(row) < len(header.names)
-    return (
-        bool(TOTALS.fullmatch(row[0])) and has_gap and not any(map(str.isalpha, "".join(row[1:])))
+    # Blank rows are skipped, and so is the header where joined files repeat it.
+    names = [*header.names, *[""] * len(fields)][: len(fields)]
+    is_data = pc.invert(
+        pc.is_in(rows, pa.array(map(header.delimiter.join, ([""] * len(names), names))))
     )
+    for field in fields[len(header.names) :]:  # these follow the separator that ends each row
+        if (at := pc.index(pc.not_equal(field, ""), True).as_py()) >= 0:
+            raise _ragged(path, lines[is_whole][at], rows[at].as_py(), len(header.names), header)
+    for at, text in ragged.items():
+        cells = [*filter(None, row_at([text], 0, header.delimiter)[0])]
+        if cells and cells != [*filter(None, names)]:
+            raise _ragged(path, lines[at], text, len(fields), header)
+
+    lines, fields = lines[is_whole][np.asarray(is_data)], [each.filter(is_data) for each in fields]
+    if header.delimiter != header.separator:
+        fields = [pc.replace_substring(f, header.delimiter, header.separator) for f in fields]
+    if quoting == BACKSLASH:
+        fields = [_single_backslashes(field, lines, path, header) for field in fields]
+    return lines, fields
 
 
-def _ragged(rows: pa.Array, header: Header) -> Flaw:
-    width, separator = len(header.names), header.separator
+def _split(text: str, header: Header, quoting: str | None) -> tuple[list[pa.Array], dict[int, str]]:
+    """The fields of the rows of the right width, and the text of the others by their position."""
+    delimiter, ragged = header.delimiter, {}
+    if quoting and ' "' in text and delimiter != " ":  # Arrow takes a quote after a space for text
+        text = substitute(text, f"(?m)(^|{re.escape(delimiter)}) *({quoting})", r"\1\2")
+    if quoting == BACKSLASH:  # Arrow would drop the backslash of C:\dir, so it is escaped too
+        text = substitute(text, r'(\\)(\\)|(\\)([^"])', r"\1\1\2\2\3\3\4")
 
-    def explain(at: int) -> str:
-        cells = rows[at].as_py()
-        return (
-            f": expected {width} fields and found {len(cells)}: {quote(separator.join(cells))}.\n"
-            f"Complete or remove the row, and quote any value that holds {quote(separator)}."
+    def set_aside(row: csv.InvalidRow) -> str:
+        ragged[row.number - 1] = row.text
+        return "skip"
+
+    data, names = text.encode(), list(map(str, range(header.width)))
+    table = csv.read_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+        csv.ParseOptions(
+            delimiter=delimiter,
+            quote_char='"' if quoting else False,
+            escape_char="\\" if quoting == BACKSLASH else False,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        ),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
+    )
+    fields = (field.combine_chunks() for field in table.columns)
+    fields = fields if quoting else map(_unquoted, fields)
+    return list(map(pc.utf8_trim_whitespace, fields)), ragged
+
+
+def _unquoted(cells: pa.Array) -> pa.Array:
+    """A stray quote in one value must not leave the quotes on a well-formed one, such as "007"."""
+    inside = pc.utf8_slice_codeunits(pc.utf8_trim_whitespace(cells), 1, -1)
+    is_quoted = pc.match_substring_regex(cells, f"^ *{DOUBLED} *$")
+    return pc.if_else(is_quoted, pc.replace_substring(inside, '""', '"'), cells)
+
+
+def _single_backslashes(cells: pa.Array, lines: np.ndarray, path: str, header: Header) -> pa.Array:
+    """Spark escapes backslashes only in values that need quotes, and MySQL in all."""
+    needs_quotes = pc.match_substring_regex(cells, f'["\n]|{re.escape(header.separator)}')
+    in_doubt = pc.and_not(pc.match_substring(cells, "\\\\"), needs_quotes)
+    if (at := pc.index(in_doubt, True).as_py()) >= 0:
+        raise InputError(
+            f"{path}, line {lines[at]}: the two backslashes in {quote(cells[at].as_py())} may be "
+            "text, or stand for one, since the file escapes its quotes with a backslash.\n"
+            "Save the file with each quote inside a value doubled, or as Parquet."
+        )
+    return pc.replace_substring(cells, "\\\\", "\\")
+
+
+def _check_tall_rows(
+    block: Block, starts: np.ndarray, heights: np.ndarray, path: str, header: Header
+) -> None:
+    """Two stray quotes look like one quoted value, which would swallow the rows between them."""
+    widths = pc.count_substring(split_lines(block.text), header.delimiter).to_numpy() + 1
+    is_row, ends = widths == header.width, starts + heights - 1
+    if (in_doubt := is_row[starts - block.line] & is_row[ends - block.line]).any():
+        raise InputError(
+            f"{path}, line {starts[in_doubt][0]}: a quote opens a value that ends on line "
+            f"{ends[in_doubt][0]}, yet both lines also read as whole rows.\nIf they are, put "
+            "those values in quotes and double each quote inside them. If not, save it as CSV."
         )
 
-    return Flaw((rows.value_lengths().to_numpy() < width) | _has_text(rows, width), explain)
+
+def _ragged(path: str, line: int, text: str, width: int, header: Header) -> InputError:
+    cells, _ = row_at([text], 0, header.delimiter)
+    return InputError(
+        f"{path}, line {line}: expected {width} fields and found {len(cells)}: "
+        f"{quote(text.replace(header.delimiter, header.separator))}.\n"
+        f"Complete or remove the row, and quote any value that holds {quote(header.separator)}."
+    )

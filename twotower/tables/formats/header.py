@@ -2,45 +2,43 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Any
 
 from twotower.config.inputs import Source
 from twotower.errors import InputError
 from twotower.tables.batch import Part
 from twotower.tables.formats.text import read_blocks
 from twotower.tables.limits import MAX_COLUMNS, MAX_LENGTH
-from twotower.tables.names import plain, quote
+from twotower.tables.names import normalise_name, quote
 
 HEAD_LINES = 50
 SEPARATORS = ["::", "\t", ";", ",", "|"]
 """In order of preference: a later one often stands inside the values of an earlier one."""
-DELIMITER = "\ufdd0"
-"""Replaces a separator such as "::" for the csv module, which splits at one character.
-
-Unicode sets this code point aside for a program's own use, so no text holds it.
-"""
 
 
 @dataclass(frozen=True)
 class Header:
     separator: str
     names: list[str]
-    """One for each field of a row."""
     skip: int
     """How many lines come before the first row."""
     head: list[list[str]]
     """The row that starts on each of the file's first lines."""
 
+    @property
+    def delimiter(self) -> str:
+        return _delimiter(self.separator)
 
-def csv_reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
-    if len(separator) > 1:
-        lines = (line.replace(separator, DELIMITER) for line in lines)
-    csv.field_size_limit(MAX_LENGTH)
-    delimiter = DELIMITER if len(separator) > 1 else separator
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=separator != " ", strict=strict)
+    @property
+    def width(self) -> int:
+        """The fields in a row. Some programs end the header, or every row, with a separator."""
+        rows = filter(any, self.head[self.skip :])
+        fitting = (r for r in rows if not any(r[len(self.names) :] + self.names[len(r) :]))
+        counts = Counter(sorted(map(len, fitting)))
+        return max(counts, key=counts.__getitem__, default=len(self.names))
 
 
 def find_header(path: str, source: Source, expected: Collection[str]) -> Header:
@@ -51,14 +49,16 @@ def find_header(path: str, source: Source, expected: Collection[str]) -> Header:
         raise InputError(
             f"{path}: the file is empty, or its first {HEAD_LINES} lines are.\nCheck the input."
         )
-    known = set(map(plain, source.columns or expected))
+    known = set(map(normalise_name, source.columns or expected))
 
     def likeness(row: list[str]) -> tuple[int, int]:
         """Where no name is known, a title or a note still has fewer cells than the table."""
-        return len(known.intersection(map(plain, row[:MAX_COLUMNS]))), min(3, sum(map(bool, row)))
+        return len(known.intersection(map(normalise_name, row[:MAX_COLUMNS]))), min(
+            3, sum(map(bool, row))
+        )
 
     def candidate(separator: str) -> tuple[tuple[int, ...], Header]:
-        rows, ends = zip(*(_row_at(lines, i, separator) for i in range(len(lines))), strict=True)
+        rows, ends = zip(*(row_at(lines, i, separator) for i in range(len(lines))), strict=True)
         at = max(range(len(rows)), key=lambda i: likeness(rows[i]))
         width = len(source.columns or rows[at])
         fitting = sum(len(row) >= width > 1 and not any(row[width:]) for row in rows)
@@ -68,25 +68,28 @@ def find_header(path: str, source: Source, expected: Collection[str]) -> Header:
     present = [separator for separator in SEPARATORS if separator in "".join(lines)]
     separators = [source.separator] if source.separator else present or [","]
     found = max(map(candidate, separators), key=lambda pair: pair[0])[1]
-    names, skip = _given_names(found, path, source) if source.columns else (found.names, found.skip)
-    # Some programs end the header, or each row, with one more separator.
-    first = next(filter(any, found.head[skip:]), names)
-    if not any(first[len(names) :]) and not any(names[len(first) :]):
-        names = (names + [""] * len(first))[: len(first)]
-    return Header(found.separator, names, skip, found.head)
+    return _with_given_names(found, path, source) if source.columns else found
 
 
-def _row_at(lines: list[str], start: int, separator: str) -> tuple[list[str], int]:
+def _delimiter(separator: str) -> str:
+    """Parsers split at one byte, so ASCII's unit separator takes the place of "::"."""
+    return separator if len(separator.encode()) == 1 else "\x1f"
+
+
+def row_at(lines: list[str], start: int, separator: str) -> tuple[list[str], int]:
     """The row that starts at this line, and where it ends: a quoted value may span lines."""
-    reader = csv_reader(lines[start:], separator)
+    delimiter = _delimiter(separator)
+    csv.field_size_limit(MAX_LENGTH)
+    delimited = (line.replace(separator, delimiter) for line in lines[start:])
+    rows = csv.reader(delimited, delimiter=delimiter, skipinitialspace=separator != " ")
     try:
-        cells = next(reader)
+        cells = next(rows)
     except csv.Error:  # an overlong value, which is reported when the rows are read
         cells = []
-    return [cell.replace(DELIMITER, separator).strip() for cell in cells], start + reader.line_num
+    return [cell.replace(delimiter, separator).strip() for cell in cells], start + rows.line_num
 
 
-def _given_names(found: Header, path: str, source: Source) -> tuple[list[str], int]:
+def _with_given_names(found: Header, path: str, source: Source) -> Header:
     """The names in `columns`. A first row that spells them out is a header all the same."""
     names, first = source.columns or [], next(filter(any, found.head), [])
     if not any(len(row) >= len(names) and not any(row[len(names) :]) for row in found.head):
@@ -95,5 +98,7 @@ def _given_names(found: Header, path: str, source: Source) -> tuple[list[str], i
             f"first row has {len(first)} fields.\n"
             f"Correct `columns` or set `separator` in {source.section}."
         )
-    is_header = [plain(name) for name in first if name] == [plain(name) for name in names if name]
-    return (first, found.skip) if is_header else (names, 0)
+    is_header = [normalise_name(name) for name in first if name] == [
+        normalise_name(name) for name in names if name
+    ]
+    return replace(found, names=first) if is_header else replace(found, names=names, skip=0)

@@ -14,7 +14,7 @@ from twotower.tables.formats.text import compression_of, open_bytes, read_blocks
 from twotower.tables.limits import MAX_JSON_DEPTH
 from twotower.tables.names import check_width, matches, quote
 from twotower.tables.sql import select
-from twotower.tables.values import as_text
+from twotower.tables.values import fits, keep
 
 
 def split(whole: Part, source: Source, size: int) -> Iterator[Part]:
@@ -40,64 +40,72 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
         if not len(texts):
             continue
         keys = _keys(texts, lines, part.path)
-        spelled = {
-            n: [keys[i] for i in matches(n, keys)] for n in (keys if every_column else names)
-        }
-        values, strings = _values(texts, sorted(set().union(*spelled.values())))
-        columns = {name: _merged([values[k] for k in own]) for name, own in spelled.items() if own}
-        as_strings = {name for name, own in spelled.items() if strings.intersection(own)}
-        yield Batch(part.path, lines, keys, columns, strings=as_strings)
-
-
-def _merged(columns: list[pa.Array]) -> pa.Array:
-    """One column from keys that are spelled in several ways, such as "User ID" and "user_id"."""
-    return columns[0] if len(columns) == 1 else pc.coalesce(*map(as_text, columns))
+        columns, strings, numbers = {}, set(), {}
+        for name, (text, types) in _values(texts, keys, keys if every_column else names).items():
+            columns[name], numbers[name] = _typed(text, types), pc.equal(types, "DOUBLE")
+            is_numeral = pc.and_(pc.equal(types, "VARCHAR"), fits(text, r"[-+]?\d.*"))
+            if pc.any(pc.or_(is_numeral, pc.starts_with(text, '["'))).as_py():
+                strings.add(name)
+        yield Batch(part.path, lines, keys, columns, strings=strings, json_numbers=numbers)
 
 
 def _keys(texts: pa.Array, lines: np.ndarray, path: str) -> list[str]:
     """The keys of all the objects, once it is checked that each line is one."""
-    brackets = pc.add(pc.count_substring(texts, "["), pc.count_substring(texts, "{"))
-    for at in np.flatnonzero(brackets.to_numpy() > MAX_JSON_DEPTH):
-        codes = np.frombuffer(texts[at].as_buffer(), np.uint8)
-        steps = np.isin(codes, list(b"[{")).astype(int) - np.isin(codes, list(b"]}"))
-        if steps.cumsum().max() > MAX_JSON_DEPTH:
-            raise InputError(
-                f"{path}, line {lines[at]}: the JSON is nested more than {MAX_JSON_DEPTH} deep.\n"
-                "Write each row as an object of plain values and lists."
-            )
     own_keys = select("CASE WHEN text[1] = '{' THEN try(json_keys(text)) END", texts)
     if (at := pc.index(own_keys.is_null(), True).as_py()) >= 0:
         raise InputError(
             f"{path}, line {lines[at]}: {quote(texts[at].as_py())} is not one whole JSON object.\n"
             "JSON Lines has one object on each line: no array, commas or comments around them."
         )
+    _check_depth(texts, lines, path)
     keys: list[str] = pc.unique(own_keys.flatten()).to_pylist()
     check_width(keys, path)
     return keys
 
 
-def _values(texts: pa.Array, keys: list[str]) -> tuple[dict[str, pa.Array], set[str]]:
-    """Each key's values, and the keys under which numerals are written in quotes."""
-    if not keys:
-        return {}, set()
-    pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for key in keys]
+def _check_depth(texts: pa.Array, lines: np.ndarray, path: str) -> None:
+    """Each line is valid JSON, so its brackets balance and one running sum serves all lines."""
+    opened = pc.add(pc.count_substring(texts, "["), pc.count_substring(texts, "{"))
+    suspects = np.flatnonzero(opened.to_numpy() > MAX_JSON_DEPTH)
+    outside_strings = pc.replace_substring_regex(texts.take(suspects), r'"(?:[^"\\]|\\.)*"', "")
+    codes = np.frombuffer("\n".join(outside_strings.to_pylist()).encode(), np.uint8)
+    depth = (np.isin(codes, list(b"[{")).astype(int) - np.isin(codes, list(b"]}"))).cumsum()
+    if (too_deep := depth > MAX_JSON_DEPTH).any():
+        at = suspects[np.sum(codes[: too_deep.argmax()] == ord("\n"))]
+        raise InputError(
+            f"{path}, line {lines[at]}: the JSON is nested more than {MAX_JSON_DEPTH} deep.\n"
+            "Write each row as an object of plain values and lists."
+        )
+
+
+def _values(
+    texts: pa.Array, keys: list[str], names: Sequence[str]
+) -> dict[str, tuple[pa.Array, pa.Array]]:
+    """For each name that some key matches, its values as text and their JSON types."""
+    matched = [(name, keys[at]) for name in names for at in matches(name, keys)]
+    if not matched:
+        return {}
+    pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for _, key in matched]
     both = "[json_extract_string(text, $pointers), json_type(text, $pointers)]"
     found = select(both, texts, pointers=pointers)
-    all_values, all_types = pc.list_element(found, 0), pc.list_element(found, 1)
-    values, strings = {}, set()
-    for at, key in enumerate(keys):
-        text, types = pc.list_element(all_values, at), pc.list_element(all_types, at)
-        is_string = pc.equal(types, "VARCHAR")
-        # Python writes a missing number as a bare NaN.
-        values[key] = pc.if_else(pc.and_not(pc.equal(text, "NaN"), is_string), None, text)
-        # As text, 1.234 could be taken for thousands. As a double, a long id would lose digits.
-        kinds = set(pc.unique(types).to_pylist()) - {"BIGINT", "UBIGINT", "NULL", None}
-        if (
-            kinds == {"DOUBLE"}
-            and not pc.any(pc.match_substring_regex(text, r"^-?\d{16,}$")).as_py()
-        ):
-            values[key] = text.cast(pa.float64())
-        numerals = pc.and_(is_string, pc.match_substring_regex(text, r"^[-+]?\d"))
-        if pc.any(pc.or_(numerals, pc.starts_with(text, '["'))).as_py():
-            strings.add(key)
-    return values, strings
+    all_texts, all_types = pc.list_element(found, 0), pc.list_element(found, 1)
+    values: dict[str, tuple[pa.Array, pa.Array]] = {}
+    for at, (name, _) in enumerate(matched):
+        text, types = pc.list_element(all_texts, at), pc.list_element(all_types, at)
+        if name in values:  # "User ID" in some rows, and "USER_ID" in others
+            earlier, its_types = values[name]
+            text, types = (
+                pc.coalesce(earlier, text),
+                pc.if_else(earlier.is_valid(), its_types, types),
+            )
+        values[name] = text, types
+    return values
+
+
+def _typed(text: pa.Array, types: pa.Array) -> pa.Array:
+    """Doubles, if the values are numbers that doubles can hold. Otherwise text."""
+    kinds = set(pc.unique(types).to_pylist()) - {"BIGINT", "UBIGINT", "NULL", None}
+    if kinds == {"DOUBLE"} and not fits(text, r"-?\d{16,}").any():
+        return text.cast(pa.float64())
+    # Python writes a missing number as a bare NaN.
+    return keep(text, pc.or_(pc.not_equal(text, "NaN"), pc.equal(types, "VARCHAR")))

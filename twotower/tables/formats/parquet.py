@@ -1,6 +1,7 @@
 """Parquet, whoever wrote it, in the few Arrow types that the value readers know."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.parquet as pq
 
 from twotower.config.inputs import Source
 from twotower.errors import InputError
-from twotower.tables.batch import Batch, Part, place
+from twotower.tables.batch import Batch, Part
 from twotower.tables.formats.text import open_bytes
 from twotower.tables.limits import MAX_LENGTH
 from twotower.tables.names import positions, quote
@@ -38,7 +39,8 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
         instants = {leaf.path for leaf in file.schema if leaf.physical_type == "INT96"}
         stored_names = list({header[at] for at in wanted.values()})
         for rows in file.iter_batches(part.max_rows or BATCH_ROWS, part.span, stored_names):
-            columns = {}
+            columns: dict[str, pa.Array] = {}
+            batch = Batch(shown, row + np.arange(len(rows)), header, columns, unit)
             for name, at in wanted.items():
                 cells = rows[header[at]]
                 if header[at] in instants:
@@ -48,10 +50,11 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
                 except (TypeError, ValueError):
                     if not every_column:
                         at, why = _first_unusable(cells)
-                        where = place(shown, unit, row + at)
-                        raise InputError(f"{where}, column {quote(name)}: {why}") from None
+                        raise InputError(
+                            f"{batch.place(at)}, column {quote(name)}: {why}"
+                        ) from None
             strings = [name for name, cells in columns.items() if "string" in str(cells.type)]
-            yield Batch(shown, row + np.arange(len(rows)), header, columns, unit, strings=strings)
+            yield replace(batch, strings=strings)
             row += len(rows)
 
 

@@ -4,6 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,6 +19,13 @@ from twotower.tables.limits import ALWAYS_EXPANDED, MAX_EXPANSION, MAX_LENGTH
 COMPRESSION = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 BLOCK = MAX_LENGTH
 """Characters read at a time. Only a block's last line can be longer than that."""
+
+
+class Block(NamedTuple):
+    line: int
+    """The number of its first line."""
+    text: str
+    """Whole lines, each with its line end."""
 
 
 class WrongEncodingError(InputError):
@@ -36,8 +44,8 @@ def open_bytes(path: str) -> Iterator[tuple[pa.NativeFile, pa.NativeFile]]:
         yield pa.input_stream(file, compression_of(path)), file
 
 
-def read_blocks(part: Part, source: Source, skip: int = 0) -> Iterator[tuple[int, str]]:
-    """Whole lines that each end in "\\n", with the number of the first, after `skip` lines."""
+def read_blocks(part: Part, source: Source, skip: int = 0) -> Iterator[Block]:
+    """The part's text after `skip` lines, with "\\n" for any kind of line end."""
     path, line, length = part.path, part.first_line + skip, 0
     with open_bytes(path) as (data, file):
         if part.span:
@@ -53,7 +61,7 @@ def read_blocks(part: Part, source: Source, skip: int = 0) -> Iterator[tuple[int
                 _check_size(block, path, line, length, file.tell() if not part.span else length)
                 block.encode()
                 # Files that were joined each bring a byte order mark.
-                yield line, block.removeprefix("\ufeff").replace("\n\ufeff", "\n") + "\n"
+                yield Block(line, block.removeprefix("\ufeff").replace("\n\ufeff", "\n") + "\n")
                 line += block.count("\n") + 1
         except UnicodeError as error:
             found = str(error)

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from twotower.columns import ColumnType
 from twotower.config.inputs import Catalog, Events, Source, Users
+from twotower.tables.inference import ValuePattern, infer_schema
 from twotower.tables.init import guess
 from twotower.tables.init.sample import ROWS, Sample
 from twotower.tables.names import quote
-from twotower.tables.spelling import Spelling, column_formats
 
 COMMON_REPEATS = 0.1
 ROLES = {
@@ -174,16 +174,17 @@ def _attributes(out: Draft, table: Sample, key: str | None, noun: str) -> None:
 
 def _decimal(out: Draft, table: Sample, names: list[str]) -> None:
     """Write the mark down if the values show one. Another night's may not."""
-    surveys = {name: table.survey(name) for name in names}
-    formats = column_formats(surveys, names, None, table.batches[0].semicolons)
-    marks = {form.decimal for form in formats.values()}
-    spellings = {spelling for found in surveys.values() for spelling in found.spellings}
+    profiles = {name: table.profile(name) for name in names}
+    types = dict.fromkeys(names, ColumnType.NUMBER)
+    schema = infer_schema(profiles, types, None, table.batches[0].semicolons)
+    marks = {column.decimal for column in schema.values()}
+    patterns = {pattern for found in profiles.values() for pattern in found.patterns}
     if None in marks:
         question = (
             f"Whether 1,234 or 1.234 is over a thousand: `decimal` in {table.source.section}."
         )
         out.ask("decimal", ",", question)
-    elif len(marks) == 1 and spellings & {Spelling.POINT, Spelling.COMMA}:
+    elif len(marks) == 1 and patterns & {ValuePattern.POINT, ValuePattern.COMMA}:
         out.set("decimal", marks.pop())
 
 

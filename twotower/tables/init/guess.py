@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from twotower.columns import ColumnType
 from twotower.config.inputs import Events
+from twotower.tables.inference import NUMBERS, ValuePattern, column_type
 from twotower.tables.init.sample import Sample
-from twotower.tables.names import plain
-from twotower.tables.spelling import NUMBERS, Spelling, column_type
+from twotower.tables.names import normalise_name
 from twotower.tables.times import times
 from twotower.tables.values import elements, normalise_ids, vectors
 
@@ -21,7 +21,7 @@ def _ids(nouns: str) -> list[str]:
     ]
 
 
-# Each list is in order of preference, and spelled as `plain` leaves a name.
+# Each list is in order of preference, and spelled as `normalise_name` leaves a name.
 USER = _ids("user customer client visitor household member account shopper buyer reviewer")
 USER += ["uid", "sessionid"]
 ITEM = _ids("item product article stock movie book song track video listing content sku")
@@ -42,8 +42,8 @@ CLOCK = re.compile(r"(^|[ T])\d\d?:\d\d")
 
 def by_name(columns: Sequence[str], names: list[str]) -> str | None:
     """The column that has the first of these names."""
-    found = {plain(column): column for column in reversed(columns)}
-    return next((found[name] for name in map(plain, names) if name in found), None)
+    found = {normalise_name(column): column for column in reversed(columns)}
+    return next((found[name] for name in map(normalise_name, names) if name in found), None)
 
 
 def time_column(events: Sample) -> str | None:
@@ -64,20 +64,23 @@ def clock_column(events: Sample, time: str) -> str | None:
     return None
 
 
-def date_orders(sample: Sample, name: str) -> set[Spelling]:
+def date_orders(sample: Sample, name: str) -> set[ValuePattern]:
     """What the values say of whether the day or the month comes first. Empty if none has to."""
-    found = set(sample.survey(name).spellings)
-    return found & {Spelling.DAY_FIRST, Spelling.MONTH_FIRST} or found & {
-        Spelling.DAY_OR_MONTH_FIRST
+    found = set(sample.profile(name).patterns)
+    return found & {ValuePattern.DAY_FIRST, ValuePattern.MONTH_FIRST} or found & {
+        ValuePattern.DAY_OR_MONTH_FIRST
     }
 
 
 def time_format(sample: Sample, name: str) -> str | None:
     """The format of a column in which some date has a day over 12, and none contradicts it."""
-    if (orders := date_orders(sample, name)) not in ({Spelling.DAY_FIRST}, {Spelling.MONTH_FIRST}):
+    if (orders := date_orders(sample, name)) not in (
+        {ValuePattern.DAY_FIRST},
+        {ValuePattern.MONTH_FIRST},
+    ):
         return None
     example = sample.examples(name)[0]
-    fields = ["%d", "%m", "%Y"] if Spelling.DAY_FIRST in orders else ["%m", "%d", "%Y"]
+    fields = ["%d", "%m", "%Y"] if ValuePattern.DAY_FIRST in orders else ["%m", "%d", "%Y"]
     clock = ["", " %H:%M", " %H:%M:%S"][min(2, example.count(":"))]
     return next((mark for mark in "/.-" if mark in example), "/").join(fields) + clock
 
@@ -105,22 +108,22 @@ def repeat_share(events: Sample, user: str, item: str, time: str) -> float:
 
 def roles_of(table: Sample, name: str) -> list[str]:
     """The keys of [catalog] under which the column belongs; none if it looks useless."""
-    values, word = table.examples(name), plain(name)
+    values, word = table.examples(name), normalise_name(name)
     is_index = word.startswith(("unnamed", "indexlevel"))
     is_clock = pa.types.is_time(elements(table.stored(name)[0])[0].type)
     if not values or is_index or is_clock:
         return []
     if values[0].startswith(("http://", "https://")):
         return ["image"] if PICTURE.search(word) else []
-    found, is_filter = table.survey(name), bool(FILTER.search(word))
-    kind, spellings = column_type(found), set(found.spellings) - {Spelling.MISSING}
-    if found.has_lists and spellings <= NUMBERS and "." in values[0] and _one_length(values):
+    found, is_filter = table.profile(name), bool(FILTER.search(word))
+    kind, patterns = column_type(found), set(found.patterns) - {ValuePattern.MISSING}
+    if found.has_lists and patterns <= NUMBERS and "." in values[0] and _one_length(values):
         return ["vector"]
-    if kind in (ColumnType.BOOLEAN, ColumnType.TIME) or spellings == {Spelling.ZERO_OR_ONE}:
+    if kind in (ColumnType.BOOLEAN, ColumnType.TIME) or patterns == {ValuePattern.ZERO_OR_ONE}:
         return ["filterable"]
     if TEXT.search(word):
         return ["text"]
-    if kind and spellings <= NUMBERS and not (found.has_lists or is_label(name)):
+    if kind and patterns <= NUMBERS and not (found.has_lists or is_label(name)):
         return ["numeric", "filterable"] if is_filter else ["numeric"]
     repeats = len(set(values)) <= 0.7 * len(values)
     if found.has_lists or repeats or LABEL.search(word) or is_filter:
@@ -134,11 +137,11 @@ def _one_length(lists: list[str]) -> bool:
 
 def is_label(name: str) -> bool:
     """Whether the name says that any numbers in the column are names, as those of brand_id are."""
-    return bool(LABEL.search(plain(name)) or FOREIGN_KEY.search(name))
+    return bool(LABEL.search(normalise_name(name)) or FOREIGN_KEY.search(name))
 
 
 def filter_type(table: Sample, name: str, roles: list[str]) -> ColumnType:
     if "numeric" in roles:
         return ColumnType.NUMBER
-    kind = column_type(table.survey(name)) or ColumnType.TEXT
+    kind = column_type(table.profile(name)) or ColumnType.TEXT
     return ColumnType.TEXT if kind is ColumnType.NUMBER and is_label(name) else kind

@@ -12,9 +12,9 @@ from twotower.tables.batch import Batch, Part
 from twotower.tables.files import list_files, newest_snapshot
 from twotower.tables.formats import delimited, format_of, read_batches
 from twotower.tables.formats.header import Header, find_header
-from twotower.tables.names import plain
+from twotower.tables.inference import DATES, NUMBERS, ColumnProfile, ValuePattern, profile
+from twotower.tables.names import normalise_name
 from twotower.tables.partitions import partition_values
-from twotower.tables.spelling import DATES, NUMBERS, Spelling, Survey, survey
 from twotower.tables.values import as_text
 from twotower.times import now
 
@@ -48,7 +48,7 @@ class Sample:
         fixed = partition_values(f"{source.path}/")
         names = dict.fromkeys(name for batch in self.batches for name in batch.header)
         self.names = [name for name in names if name and name not in fixed]
-        self.text, self.survey = cache(self._text), cache(self._survey)
+        self.text, self.profile = cache(self._text), cache(self._profile)
 
     def stored(self, name: str) -> list[pa.Array]:
         """The column's batches. One of a type that no run can use is null."""
@@ -62,10 +62,10 @@ class Sample:
     def _text(self, name: str) -> pa.Array:
         return pa.concat_arrays(list(map(as_text, self.stored(name))))
 
-    def _survey(self, name: str) -> Survey:
-        total = Survey()
+    def _profile(self, name: str) -> ColumnProfile:
+        total = ColumnProfile()
         for batch, cells in zip(self.batches, self.stored(name), strict=True):
-            total.add(survey(cells, name in batch.strings))
+            total.add(profile(cells, name in batch.strings))
         return total
 
 
@@ -76,11 +76,11 @@ def _is_data(header: Header, expected: Collection[str]) -> bool:
 
     def is_value(at: int) -> bool:
         shape, *shapes = (re.sub(r"\d+", "0", row[at]) for row in (names, *others))
-        spellings = survey(pa.array([names[at]])).spellings
-        return shape in shapes or not {*NUMBERS, *DATES, Spelling.CODE}.isdisjoint(spellings)
+        patterns = profile(pa.array([names[at]])).patterns
+        return shape in shapes or not {*NUMBERS, *DATES, ValuePattern.CODE}.isdisjoint(patterns)
 
-    values = {plain(name) for at, name in enumerate(names[:100]) if name and is_value(at)}
-    known = set(map(plain, names)) & set(map(plain, expected)) - values
+    values = {normalise_name(name) for at, name in enumerate(names[:100]) if name and is_value(at)}
+    known = set(map(normalise_name, names)) & set(map(normalise_name, expected)) - values
     if len(known) > 1 or any(name.endswith("id") for name in known):
         return False
     return bool(values) or (rows[0] in others and all(rows[0][: len(names)]))
