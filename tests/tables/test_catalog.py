@@ -116,12 +116,13 @@ def test_decimal_settles_a_doubt(read, tmp_path):
     [
         ("7,a\n,b", {}, ["line 3", "blank id"]),
         ("", {}, ["no items"]),
+        ("item_id,x", {"filterable": ["x"]}, ["no items"]),
         ("1,2\n2,$5\n3,inf\n4,1e999\n5,1.2.3\n6,5d", {"numeric": ["x"]},
          ['line 3 (the first of 5 such rows), column "x": "$5"']),
         ("1,1 2\n2,1 x\n3,1 NaN", {"vector": "x"}, ["line 3 (the first of 2", "finite numbers"]),
         ("1,1 2\n2,1\n3,3 4", {"vector": "x"}, ["line 3", "does not have 2 numbers"]),
     ],
-    ids=["blank id", "empty", "numbers", "vector", "vector's length"],
+    ids=["blank id", "empty", "headers alone", "numbers", "vector", "vector's length"],
 )  # fmt: skip
 def test_a_bad_catalogue_is_refused(read, tmp_path, rows, roles, parts):
     message = refusal(read.catalog, save(tmp_path / "items.csv", f"item_id,x\n{rows}"), **roles)
@@ -296,6 +297,7 @@ def test_a_doubtful_type_is_warned_of(tmp_path, caplog, texts, known, expected):
         ("['a', None, \"it's\", nan, 'None']", ["a", "it's", "None"]),
         ("['a' 'b, c']", ["a", "b, c"]),
         ("[None]", None),
+        ('[["Home", "Kitchen"], ["Gifts"]]', ["Home", "Kitchen", "Gifts"]),
         ("[ 5 50]", ["5", "50"]),
     ],
 )
@@ -305,7 +307,9 @@ def test_lists_as_python_and_numpy_print_them(read, tmp_path, text, expected):
 
 
 @pytest.mark.parametrize("role", ["categorical", "filterable"])
-@pytest.mark.parametrize("text", [r"['Malm\xf6']", "['a' ... 'z']", "[u'a']", r"['a|b', 'c\n']"])
+@pytest.mark.parametrize(
+    "text", [r"['Malm\xf6']", "['a' ... 'z']", "[u'a']", "[['a']]", r"['a|b', 'c\n']"]
+)
 def test_a_printed_list_that_would_be_misread_is_refused(read, tmp_path, role, text):
     message = refusal(read.catalog, one_column(tmp_path, [text]), **{role: ["x"]})
     assert 'line 2, column "x"' in message

@@ -53,6 +53,9 @@ SAVED = {
     "header ends in a separator": HEAD.replace("\n", ",\n") + ONE + TWO,
     "line breaks in the header": 'Items\n"Item\nID",title,"price\n"\n' + ONE + TWO,
     "two files joined": HEAD + ONE + HEAD + TWO,
+    "a second file with no rows": CLEAN + HEAD,
+    "totals in a short row": CLEAN + "Total,1.5\n\n",
+    "several spaces before a quote": HEAD + ONE.replace(',"', ',   "') + TWO,
     "totals": CLEAN + "Total,,1.5\n",
 }
 

@@ -181,3 +181,8 @@ def test_where_reads_a_json_number_with_its_point(read, tmp_path):
     rows = [{"user_id": n, "item_id": "a", "timestamp": MAY, "n": n} for n in (1.125, "38,5")]
     file = save(tmp_path / "e.jsonl", "\n".join(map(json.dumps, rows)))
     assert [row[0] for row in read.events(file, where={"n": {"lt": 2}})] == ["1.125"]
+
+
+def test_an_id_that_was_saved_with_a_decimal_comma(read, tmp_path):
+    file = save(tmp_path / "e.csv", "user_id;item_id;timestamp\n17850,0;1,000;2024-05-01\n")
+    assert read.events(file) == [("17850", "1,000", MAY)]

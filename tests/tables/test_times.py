@@ -55,8 +55,8 @@ def test_one_late_value_decides_for_the_month_first(read, tmp_path):
         (["13/01/2024", "14/01/2024", "01/15/2024"], 'line 4, column "timestamp": "01/15/2024"'),
         (
             ["2024-01-31", "45352.35", "202401310830", "2024", "08:30", "2024-02-30", "", "1/2/24",
-             "2024-01-31 08:30:00 BST"],
-            "line 3 (the first of 8 such rows)",
+             "2024-01-31 08:30:00 BST", "2024-02-30 08:30:00+02"],
+            "line 3 (the first of 9 such rows)",
         ),
     ],
     ids=["either order", "both orders", "no times"],

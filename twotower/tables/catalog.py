@@ -1,4 +1,4 @@
-"""The catalogue and the users: one row for each id, with a column for each role of a column."""
+"""The catalogue and the users: their ids, and one column for each role of an input column."""
 
 import json
 import logging
@@ -106,23 +106,21 @@ class AttributeReader(SourceReader):
         """Name the filter columns whose values suggest another type than they were given."""
         for name in (name for role, name in self.columns if role is Role.FILTER):
             found, known = stats.profiles[name], self.types.get(name)
-            words, doubt = found.patterns[ValuePattern.TEXT], None
-            may_be_numbers = not known and ValuePattern.CODE not in found.patterns
-            if may_be_numbers and 0 < 10 * words <= found.patterns.total():
-                doubt = f"is read as text, because {words} of its values are"
-            elif found.merges_labels and may_be_numbers and not words:
-                doubt = "is read as text, because it has values that differ as 1.1 and 1.10 do"
-            elif (
-                found.merges_labels
-                and known is ColumnType.NUMBER
-                and name not in self.source.numeric
-            ):
-                doubt = "is read as numbers, which merges values that differ as 1.1 and 1.10 do"
-            if doubt:
-                advice = "If that is wrong, declare its type in [catalog] types."
-                log.warning(
-                    "%s: the filter column %s %s. %s", self.source.name, quote(name), doubt, advice
-                )
+            words = found.patterns[ValuePattern.TEXT]
+            is_inferred = not known and ValuePattern.CODE not in found.patterns
+            is_number = known is ColumnType.NUMBER and name not in self.source.numeric
+            if is_inferred and 0 < 10 * words <= found.patterns.total():
+                doubt = f"text, because {words} of its values are"
+            elif is_inferred and found.merges_labels and not words:
+                doubt = "text, because it has values that differ as 1.1 and 1.10 do"
+            elif is_number and found.merges_labels:
+                doubt = "numbers, which merges values that differ as 1.1 and 1.10 do"
+            else:
+                continue
+            log.warning(
+                f"{self.source.name}: the filter column {quote(name)} is read as {doubt}. "
+                "If that is wrong, declare its type in [catalog] types."
+            )
 
     def conflict(
         self, count: int, example: str, parts: Sequence[Part], stats: ReadStats
@@ -132,8 +130,8 @@ class AttributeReader(SourceReader):
         def placed_rows() -> Iterator[tuple[dict[str, object], str]]:
             for batch in (b for part in parts for b in read_batches(part, self.source, self.names)):
                 typed, _ = self.read(batch, self.schema(stats))
-                found = np.flatnonzero(pc.equal(typed[self.key], example))
-                yield from zip(typed.take(found).to_pylist(), map(batch.place, found), strict=True)
+                found = np.flatnonzero(pc.equal(typed[self.key], example)).tolist()
+                yield from ((typed.slice(at, 1).to_pylist()[0], batch.place(at)) for at in found)
 
         rows = placed_rows()
         one = next(rows)

@@ -20,7 +20,7 @@ from twotower.tables.inference import (
     profile,
 )
 from twotower.tables.reader import ReadStats, SourceReader
-from twotower.tables.times import times
+from twotower.tables.times import YEAR_LAST, times
 from twotower.tables.values import keep, to_mask
 from twotower.tables.where import passing, value_types
 from twotower.times import DAY, to_micros
@@ -49,7 +49,8 @@ class EventReader(SourceReader):
     def read(self, batch: Batch, schema: TableSchema) -> tuple[pa.Table, ReadStats]:
         source, cells, found = self.source, batch.columns, ReadStats()
         if pa.types.is_string(cells[source.time].type):
-            found.profiles[source.time] = profile(cells[source.time])
+            year_last = values.fits(cells[source.time], rf"\s*{YEAR_LAST}.*")  # the ambiguous ones
+            found.profiles[source.time] = profile(cells[source.time].filter(year_last))
         for name in (c.column for c in self.conditions if value_types(c) != {ColumnType.TEXT}):
             found.profiles[name] = profile(cells[name])
         user, item = values.ids(cells[source.user]), values.ids(cells[source.item])

@@ -27,11 +27,12 @@ MONTH_BY_NAME = rf"{_WEEKDAY}(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}"
 # No abbreviation such as BST is a zone here: it may mean Britain or Bangladesh.
 _ZONE = r"(?:z|utc|gmt|[a-z]+/[a-z_/]+|(?:utc|gmt)?[+-][01]?\d(?::?[0-5]\d)?)"
 CLOCK = rf"(?:(?:t|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \x{{202f}}]?[ap]m)? ?{_ZONE}?)?"
-_PART = r"(?:(\d+)|([a-z]{3})[a-z]*)\W+"
 REWRITES = {
-    rf"^{_WEEKDAY}{_PART}{_PART}(\d+)[t, ]*": r"\1\2 \3\4 \5 ",
+    f"^{_WEEKDAY}": "",
+    r"^([\d -]*[a-z]{3})[a-z]+": r"\1",
+    r"^(\w+)\W+(\w+)\W+(\d+)[t, ]*": r"\1 \2 \3 ",
     r"[.,](\d{1,6})\d*": r".\1",
-    r"(\d)[ \x{202f}]?([ap]m)\b": r"\1 \2",
+    r"(\d)[ \x{202f}]?([ap]m)(\b|z$)": r"\1 \2\3",
     r"([\dm]) ?(?:z|utc|gmt)$": r"\1+00",
     r" ?(?:utc|gmt)?([+-])": r" \1",
     r"([+-])(\d(?::?\d\d)?)$": r"\10\2",
@@ -134,6 +135,9 @@ def _written(text: pa.Array, day_first: bool | None, zone: str) -> pa.Array:
         distinct = pc.replace_substring_regex(distinct, pattern, replacement)
     days = [] if day_first is None else ["%d %m %Y" if day_first else "%m %d %Y"]
     days += ["%Y %m %d", "%d %b %Y", "%b %d %Y"]
+    if fits(distinct, ".*[/+-].*").any():  # with a zone, DuckDB reads 30 February as 1 March
+        dates = pc.replace_substring_regex(distinct, r" \d+:.*", "")
+        distinct = keep(distinct, _strptime(dates, days, "UTC").is_valid())
     values = pa.nulls(len(distinct), INSTANT)
     for ending, pattern in (("", "[^/+-]*"), ("%z", ".*[+-].*"), ("%Z", ".*/.*")):
         if (fitting := fits(distinct, pattern)).any():

@@ -21,7 +21,7 @@ GAPS = " \u00a0\u202f'\u2019"
 LITERAL = r"""'[^'\\]*'|"[^"\\]*"|-?\d[\d.]*(?:e[-+]?\d+)?|True|False|None|nan"""
 """An element of a list as Python prints it, unless it has an escape such as \\xf6."""
 PRINTED_LIST = rf"\[\s*(?:{LITERAL})(?:(?:,\s*|\s+)(?:{LITERAL}))*\s*\]"
-LIKE_A_LIST = r"""\[\s*(?:u?['"]|np\.|(?:None|nan)\b).*(?:['")\d]|None|nan)\s*\]"""
+LIKE_A_LIST = r"""(?:\[\s*)+(?:u?['"]|np\.|(?:None|nan)\b).*(?:['")\d]|None|nan)(?:\s*\])+"""
 
 
 class Parsed(NamedTuple):
@@ -83,14 +83,14 @@ def unreadable(text: pa.Array, values: pa.Array) -> np.ndarray:
 
 
 def normalise_ids(cells: pa.Array) -> pa.Array:
-    """Text in which 5, 5.0 and "5" are one, and "05" is another."""
+    """Text in which 5, 5.0, "5" and "5,0" are one, and "05" is another."""
     text = as_text(cells)
-    if not pc.any(pc.match_substring(text, ".")).as_py():
+    if not pc.any(pc.or_(pc.match_substring(text, "."), pc.ends_with(text, ",0"))).as_py():
         return text
     # Java, and so Spark, writes a double from ten million up as 1.0E7.
     if pc.any(large := pc.match_substring_regex(text, r"^-?\d\.\d+E(\d|1[0-5])$")).as_py():
         text = pc.coalesce(as_text(keep(text, large).cast(pa.float64())), text)
-    return pc.replace_substring_regex(text, r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1")
+    return pc.replace_substring_regex(text, r"^(-?(?:0|[1-9]\d*))(?:\.0+|,0)$", r"\1")
 
 
 def normalise_labels(array: pa.Array) -> pa.Array:
@@ -143,6 +143,7 @@ def _written_lists(text: pa.Array) -> pa.Array:
         return pa.nulls(len(text), pa.list_(pa.string()))
     lists = select(
         """coalesce(
+            CASE WHEN text LIKE '[[%' THEN try(flatten(from_json(text, '[["VARCHAR"]]'))) END,
             try(from_json(text, '["VARCHAR"]')),
             CASE WHEN regexp_full_match(text, $list) THEN [
                 CASE WHEN word[1] IN ('"', '''') THEN word[2:-2] ELSE word END
@@ -249,7 +250,7 @@ def with_decimal_commas(cells: pa.Array, is_json_number: pa.Array | None) -> pa.
     """JSON's numbers, alone or in a list, have a point even where the text has decimal commas."""
     if not pa.types.is_string(cells.type):
         return cells
-    number = r"([\[,]\s*)(-?\d+)\.(\d+(?:[eE][-+]?\d+)?)"
+    number = r"([\[,\s])(-?\d+)\.(\d+(?:[eE][-+]?\d+)?)"
     in_lists = pc.replace_substring_regex(cells, number, r'\1"\2,\3"')
     cells = pc.if_else(fits(cells, r"\s*\[.*"), in_lists, cells)
     if is_json_number is None:

@@ -119,9 +119,8 @@ def _split(text: str, header: Header, quoting: str | None) -> tuple[list[pa.Arra
         ),
         csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
     )
-    fields = (field.combine_chunks() for field in table.columns)
-    fields = fields if quoting else map(_unquoted, fields)
-    return list(map(pc.utf8_trim_whitespace, fields)), ragged
+    fields = table.columns if quoting else map(_unquoted, table.columns)
+    return [pc.utf8_trim_whitespace(field).combine_chunks() for field in fields], ragged
 
 
 def _unquoted(cells: pa.Array) -> pa.Array:

@@ -67,17 +67,14 @@ def clock_column(events: Sample, time: str) -> str | None:
 def date_orders(sample: Sample, name: str) -> set[ValuePattern]:
     """What the values say of whether the day or the month comes first. Empty if none has to."""
     found = set(sample.profile(name).patterns)
-    return found & {ValuePattern.DAY_FIRST, ValuePattern.MONTH_FIRST} or found & {
-        ValuePattern.DAY_OR_MONTH_FIRST
-    }
+    decisive = found & {ValuePattern.DAY_FIRST, ValuePattern.MONTH_FIRST}
+    return decisive or found & {ValuePattern.DAY_OR_MONTH_FIRST}
 
 
 def time_format(sample: Sample, name: str) -> str | None:
     """The format of a column in which some date has a day over 12, and none contradicts it."""
-    if (orders := date_orders(sample, name)) not in (
-        {ValuePattern.DAY_FIRST},
-        {ValuePattern.MONTH_FIRST},
-    ):
+    orders = date_orders(sample, name)
+    if orders not in ({ValuePattern.DAY_FIRST}, {ValuePattern.MONTH_FIRST}):
         return None
     example = sample.examples(name)[0]
     fields = ["%d", "%m", "%Y"] if ValuePattern.DAY_FIRST in orders else ["%m", "%d", "%Y"]
