@@ -2,6 +2,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from twotower.evaluation.holdout import newest_held_out
+from twotower.event_types import EventTypes
 from twotower.version.sequences import Holdout
 
 # The holdout, the items, their times, and how many are held out. Item 4 is no longer listed.
@@ -30,10 +31,10 @@ def test_held_out_users_are_the_newest_with_a_history_and_a_target(tmp_path):
         )
 
     def found(limit, exclude_seen):
-        users = newest_held_out(tmp_path, Holdout.GATE, limit, exclude_seen)
+        users = newest_held_out(tmp_path, Holdout.GATE, limit, exclude_seen, EventTypes())
         return [(u.history.tolist(), u.at, u.context["step"], u.targets.tolist()) for u in users]
 
     assert found(9, exclude_seen=True) == [([0], 5, "s5", [1, 2])]
     assert found(9, exclude_seen=False) == [([2, 3], 7, "s7", [2]), ([0], 5, "s5", [1, 2])]
     assert found(1, exclude_seen=False) == [([2, 3], 7, "s7", [2])]
-    assert newest_held_out(tmp_path, Holdout.RANKER, 9, True) == []
+    assert newest_held_out(tmp_path, Holdout.RANKER, 9, True, EventTypes()) == []

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from twotower.config.model import Train
+from twotower.event_types import EventTypes
 from twotower.training.frequency import count_items, log_inclusion_probability
 from twotower.training.inputs import TrainingInputs
 from twotower.training.sampling import REPLAY_SHARE, BatchShape
@@ -24,8 +25,8 @@ def catalog_table(items):
     return pa.RecordBatch.from_pandas(items, preserve_index=False)
 
 
-def sequences_table(events, catalog, users=None, holdouts=("stop", "gate")):
-    """`events` has user_id, item_id, time (epoch microseconds), maybe new and context:NAME."""
+def sequences_table(events, catalog, users=None, holdouts=("stop", "gate"), types=None):
+    """`events` has user_id, item_id, time (epoch microseconds), maybe new, type and context:NAME."""
     rows = pd.Series(catalog["row"].to_numpy(), catalog["item_id"].to_pylist())
     events = events.sample(frac=1, random_state=0)
     events = events.assign(key=keys(events.user_id), row=events.item_id.map(rows))
@@ -36,6 +37,10 @@ def sequences_table(events, catalog, users=None, holdouts=("stop", "gate")):
     last = (events.time == events.groupby("key").time.transform("max")).groupby(events.key).sum()
     lists = {"items": "row", "times": "time", "new": "new"}
     lists |= {name: name for name in events if name.startswith("context:")}
+    if types:
+        codes = EventTypes(types).codes(events.type)
+        events = events.assign(code=codes, weight=events.type.map(types).astype(np.float32))
+        lists |= {"types": "code", "weights": "weight"}
     columns = {
         "key": firsts.key.to_numpy(),
         "user_id": firsts.user_id.to_numpy(),
@@ -48,7 +53,9 @@ def sequences_table(events, catalog, users=None, holdouts=("stop", "gate")):
     return pa.record_batch({name: pa.array(column) for name, column in columns.items()})
 
 
-def make_inputs(folder, catalog, sequences, parent=None, dim=32, exclude_seen=True, **settings):
+def make_inputs(
+    folder, catalog, sequences, parent=None, dim=32, exclude_seen=True, types=None, **settings
+):
     times = sequences["times"].flatten().to_numpy()
     shape = BatchShape.choose(len(times), len(sequences), len(catalog))
     replay = REPLAY_SHARE if parent else 1.0
@@ -56,7 +63,7 @@ def make_inputs(folder, catalog, sequences, parent=None, dim=32, exclude_seen=Tr
     slice_counts = np.zeros(len(catalog))
     slice_counts[found["row"].to_numpy()] = found["slice_counts"].to_numpy()
     log_p = log_inclusion_probability(
-        slice_counts, found["count"].to_numpy().sum(), len(catalog), shape
+        slice_counts, found["events"].to_numpy().sum(), len(catalog), shape
     )
     counts = pa.record_batch({"key": catalog["key"], "log_p": log_p})
     tables = {"catalog": catalog, "sequences": sequences, "counts": counts}
@@ -72,5 +79,6 @@ def make_inputs(folder, catalog, sequences, parent=None, dim=32, exclude_seen=Tr
         replay=replay,
         sampling_seed=0,
         exclude_seen=exclude_seen,
+        types=EventTypes(types),
         as_of=int(times.max()) + 10**6,
     )

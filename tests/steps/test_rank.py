@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.project import DAYS, START, Project, day, make_items
+from twotower.event_types import EventTypes
 from twotower.index.exact import Hits
 from twotower.serving.ranking.features import RankerFeatures
 from twotower.steps.rank import WINDOWS
@@ -63,7 +64,7 @@ def test_features_by_hand_see_neither_held_out_events_nor_the_future(tmp_path):
         "held": [1, 0, 0],
     }
     pq.write_table(pa.table(users), tmp_path / "part.parquet")
-    write_recent_events(tmp_path, tmp_path)
+    write_recent_events(tmp_path, tmp_path, EventTypes())
     write_labels(tmp_path, [pa.chunked_array([[["a"], ["b"], ["a", "b"], None]])])
     brands = {"brand": Labels(tmp_path / LABELS / "0")}
     features = RankerFeatures(

@@ -43,7 +43,7 @@ def test_a_shops_export_reads_with_the_config_as_written(init, read):
     }
     config, undecided = init({"my [data]/orders.csv": events, "items.parquet": items})
     assert undecided == []
-    assert config.serve.exclude_seen
+    assert config.exclude_seen is True
     assert config.catalog.model_dump(exclude_defaults=True, exclude={"path"}) == {
         "id": "SKU",
         "text": ["Product Name"],
@@ -104,7 +104,7 @@ def test_files_with_no_header(init):
 @pytest.mark.parametrize(("day", "exclude_seen"), [("03", False), ("01", True)])
 def test_repeats_turn_exclude_seen_off_and_duplicates_do_not(init, day, exclude_seen):
     config, _ = init({"e.csv": EVENTS + f"1,a,2024-05-{day}\n"})
-    assert (config.serve.exclude_seen, config.catalog) == (exclude_seen, None)
+    assert (config.exclude_seen, config.catalog) == (exclude_seen, None)
 
 
 def test_it_says_what_it_could_not_decide(init):

@@ -43,7 +43,10 @@ def main(args: argparse.Namespace) -> None:
 
 
 def _titles(version: "Version", result: Result) -> dict[str, str]:
-    ids = [*result.item_ids, *(reason.item_id for reason in result.reasons or () if reason)]
+    ids = [
+        *result.item_ids,
+        *(reason.item_id for reason in result.reasons or () if reason and reason.item_id),
+    ]
     return {item: _short(title) for item, title in version.titles(ids).items()}
 
 
@@ -54,6 +57,7 @@ def _table(result: Result, titles: dict[str, str]) -> str:
         "ITEM": result.item_ids,
         "TITLE": [titles.get(item, "") for item in result.item_ids],
         "LIKE": [_because(reason, titles) for reason in result.reasons or ()],
+        "BEFORE": [(reason and reason.text) or "" for reason in result.reasons or ()],
     }
     padded = []
     for name, cells in columns.items():
@@ -66,7 +70,7 @@ def _table(result: Result, titles: dict[str, str]) -> str:
 
 
 def _because(reason: Reason | None, titles: dict[str, str]) -> str:
-    if not reason:
+    if not reason or reason.item_id is None:
         return ""
     shared = ", ".join(value for values in reason.shared.values() for value in values)
     return titles.get(reason.item_id, reason.item_id) + (f" ({_short(shared)})" if shared else "")

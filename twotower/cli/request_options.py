@@ -17,6 +17,10 @@ def add_options(parser: argparse._ActionsContainer, names: Iterable[str]) -> Non
         option = OPTIONS[name]
         flag = option.flag or "--" + name.replace("_", "-")
         parser.add_argument(flag, dest=name, help=option.help, **_ARGUMENTS[option.kind])
+        if option.kind is ValueKind.FLAG_OR_TYPES:  # a flag with a value could swallow a folder
+            parser.add_argument(
+                f"{flag}-types", dest=name, type=_list, metavar="A,B", help=f"{flag} by type."
+            )
 
 
 def add_version(parser: argparse.ArgumentParser) -> None:
@@ -67,6 +71,8 @@ _ARGUMENTS: dict[ValueKind, dict[str, Any]] = {
     ValueKind.ID_SET: {"type": _list, "metavar": "A,B"},
     ValueKind.TIME: {"metavar": "TIME"},
     ValueKind.TIMES: {"type": _list, "metavar": "T,U"},
+    ValueKind.TYPES: {"type": _list, "metavar": "A,B"},
+    ValueKind.FLAG_OR_TYPES: {"action": argparse.BooleanOptionalAction},
     ValueKind.COUNT: {"type": int, "metavar": "N"},
     ValueKind.POSITIVE: {"type": int, "metavar": "N"},
     ValueKind.SHARE: {"type": float, "metavar": "0..1"},

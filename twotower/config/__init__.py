@@ -4,9 +4,9 @@ import difflib
 import os
 import tomllib
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from twotower.config.export import Export
 from twotower.config.index import Index
@@ -18,6 +18,7 @@ from twotower.config.schedule import Schedule
 from twotower.config.section import Location, Section
 from twotower.config.serving import Serve
 from twotower.errors import InputError
+from twotower.event_types import EventTypes, type_name
 
 
 class Settings(Section):
@@ -31,6 +32,23 @@ class Settings(Section):
     index: Index = Index()
     rank: Rank | None = None
     serve: Serve = Serve()
+
+    @property
+    def exclude_seen(self) -> bool | list[str]:
+        """`[serve] exclude_seen`, with its default filled in."""
+        given, types = self.serve.exclude_seen, EventTypes(self.events.types)
+        if given is None:
+            return types.heaviest if types else True
+        return given if isinstance(given, bool) else sorted(set(map(type_name, given)))
+
+    @model_validator(mode="after")
+    def _known_types(self) -> Self:
+        named = [] if isinstance(self.exclude_seen, bool) else self.exclude_seen
+        if unknown := [name for name in named if name not in self.events.types]:
+            raise ValueError(
+                f'serve.exclude_seen names "{unknown[0]}", which is not in events.types'
+            )
+        return self
 
 
 class Config(Settings):

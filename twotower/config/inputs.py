@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import Field, FiniteFloat, PositiveInt, field_validator, model_validator
 from pydantic_core import to_jsonable_python
 
 from twotower.columns import ColumnType
 from twotower.config.section import Location, Section
 from twotower.errors import InputError
+from twotower.event_types import MAX_TYPES, type_name
 from twotower.where import parse_where
 
 DATE = "{date}"
@@ -85,12 +86,45 @@ class Events(Source):
     """The column of item ids."""
     time: str = "timestamp"
     """The column of event times."""
+    type: str | None = None
+    """A column that says what kind of event each is, such as a view, a purchase or four stars."""
+    types: dict[str, FiniteFloat] = {}
+    """How much each type is worth predicting, as { view = 1, purchase = 6, return = -6 }. 0 is only
+    read as history, a negative weight is a dislike, and a type that is not named is left out."""
     context: list[str] = []
     """Columns that describe the moment of an event, such as the device, for the user tower."""
     where: dict[str, Any] = {}
     """Keeps matching events only: by column, a value, a list, or lt, lte, gt, gte and ne."""
     window_days: PositiveInt | None = None
     """Reads only this many days before the as-of time; all of them by default."""
+
+    @field_validator("types", mode="before")
+    @classmethod
+    def _type_names(cls, types: Any) -> Any:
+        if not isinstance(types, dict):
+            return types
+        named: dict[str, Any] = {}
+        for key, weight in types.items():
+            if isinstance(weight, dict):  # TOML reads 4.5 = 1 as a table 4 with a key 5
+                raise ValueError(
+                    f'a type with a dot needs quotes: "{key}.{next(iter(weight), "")}"'
+                )
+            if (name := type_name(str(key))) in named or not name:
+                raise ValueError(f'"{key}" is blank, or another spelling of a type before it')
+            named[name] = weight
+        return named
+
+    @model_validator(mode="after")
+    def _typed_or_not(self) -> Self:
+        if self.type and not self.types:
+            raise ValueError("type needs types, such as types = { view = 1, purchase = 6 }")
+        if self.types and not self.type:
+            raise ValueError('types needs type, the column that holds them: type = "event"')
+        if self.types and max(self.types.values()) <= 0:
+            raise ValueError("types needs a weight over 0, or there is nothing to predict")
+        if len(self.types) > MAX_TYPES:
+            raise ValueError(f"types names {len(self.types)} types; the most is {MAX_TYPES}")
+        return self
 
     @field_validator("where")
     @classmethod

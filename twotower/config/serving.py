@@ -4,5 +4,6 @@ from twotower.config.section import Section
 
 
 class Serve(Section):
-    exclude_seen: bool = True
-    """Leave out the items of a user's history. Turn it off where people buy again."""
+    exclude_seen: bool | list[str] | None = None
+    """Leave out the items of a user's history: true, false where people buy again, or the types of
+    event that rule an item out. By default true, or with `[events] types` the heaviest type."""

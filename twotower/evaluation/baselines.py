@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from twotower.times import DAY
+from twotower.training.targets import is_readable
 from twotower.version import files
 from twotower.version.sequences import read_sequences
 from twotower.version.stats import PrepareStats
@@ -12,18 +13,21 @@ from twotower.version.vectors import read_unlisted
 
 
 class Bestsellers:
-    """The items with the most events in the log's last week. Held-out events do not count."""
+    """The items with the most events in the log's last week, each event counted by its weight.
+
+    Held-out events do not count, nor do those of a user on an item that they dislike.
+    """
 
     def __init__(self, version: Path, stats: PrepareStats) -> None:
         rows, week_start = stats.catalog.rows, stats.events.last_time - 7 * DAY
-        self.event_counts = np.zeros(rows, np.int64)
-        """Each row's events in the whole log."""
-        last_week = np.zeros(rows, np.int64)
+        self.event_counts = np.zeros(rows)
+        """Each row's weighted events in the whole log."""
+        last_week = np.zeros(rows)
         for sequences in read_sequences(version / files.SEQUENCES, 1 << 18):
             events = sequences.events()
-            items, times = events.items[~events.held_out], events.times[~events.held_out]
-            self.event_counts += np.bincount(items, minlength=rows)
-            last_week += np.bincount(items[times > week_start], minlength=rows)
+            weights = events.weights * is_readable(events)
+            self.event_counts += np.bincount(events.items, weights, rows)
+            last_week += np.bincount(events.items, weights * (events.times > week_start), rows)
         sold = np.setdiff1d(np.flatnonzero(self.event_counts), read_unlisted(version), True)
         self.rows = sold[np.lexsort((-self.event_counts[sold], -last_week[sold]))]
         """The listed rows that have events, best first. The whole log breaks ties."""

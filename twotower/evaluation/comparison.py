@@ -6,7 +6,7 @@ import numpy as np
 
 from twotower.evaluation.baselines import Bestsellers
 from twotower.evaluation.holdout import newest_held_out
-from twotower.evaluation.metrics import recall
+from twotower.evaluation.metrics import weighted_recall
 from twotower.serving.version import Version
 from twotower.version.sequences import Holdout
 from twotower.version.stats import PrepareStats
@@ -19,10 +19,12 @@ ItemLists = list[list[str]]
 class Comparison:
     def __init__(self, candidate: Version, stats: PrepareStats) -> None:
         self.candidate = candidate
-        self._exclude_seen = exclude_seen = candidate.spec.exclude_seen
+        exclude_seen = candidate.spec.exclude_seen
         # In a small catalogue, a list of 100 would contain everything.
         self.k = min(100, max(1, stats.catalog.items // 10))
-        self.users = newest_held_out(candidate.folder, Holdout.GATE, GATE_USERS, exclude_seen)
+        self.users = newest_held_out(
+            candidate.folder, Holdout.GATE, GATE_USERS, exclude_seen, candidate.types
+        )
         self.bestsellers = Bestsellers(candidate.folder, stats)
         self._requests = [
             user.request(candidate.items, self.k, exclude_seen) for user in self.users
@@ -41,9 +43,12 @@ class Comparison:
         return [result.item_ids for result in version.recommend_batch(requests)]
 
     def bestseller_lists(self) -> ItemLists:
-        seen = (user.history if self._exclude_seen else user.history[:0] for user in self.users)
-        return [self.candidate.items.names(self.bestsellers.top(self.k, rows)) for rows in seen]
+        tops = (self.bestsellers.top(self.k, user.excluded) for user in self.users)
+        return list(map(self.candidate.items.names, tops))
 
     def recalls(self, lists: ItemLists) -> np.ndarray:
-        """Each user's recall@k."""
-        return np.array(list(map(recall, lists, self._targets)))
+        """Each user's recall@k, scaled so that in the mean a user counts by their heaviest target."""
+        weights = [user.weights for user in self.users]
+        recalls = np.array(list(map(weighted_recall, lists, self._targets, weights)))
+        heaviest = np.array([each.max() for each in weights], float)
+        return recalls * heaviest / heaviest.mean() if weights else recalls

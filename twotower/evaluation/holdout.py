@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from twotower.columns import Role, input_columns
+from twotower.event_types import EventTypes
+from twotower.model.dislikes import is_disliked
 from twotower.serving.request import Request
 from twotower.version import files
 from twotower.version.catalog import CatalogTable
@@ -27,17 +29,26 @@ class HeldOutUser:
 
     history: np.ndarray
     times: np.ndarray
+    types: list[str] | None
+    """The name of each event's type, where the log has types."""
+    liked: np.ndarray
+    """The history without the items that it has a dislike of."""
+    excluded: np.ndarray
+    """The items that the history rules out."""
     at: int
     """The time of the held-out events, in epoch microseconds."""
     context: dict[str, Any]
     targets: np.ndarray
-    """The items of the held-out events that a list may hold."""
+    """The items of the held-out events that a list may hold, ascending."""
+    weights: np.ndarray
+    """Of each target: that of its heaviest event, which is over 0."""
 
-    def request(self, items: Ids, k: int, exclude_seen: bool) -> Request:
+    def request(self, items: Ids, k: int, exclude_seen: bool | list[str]) -> Request:
         """For plain retrieval, with no ranker."""
         return Request(
             items.names(self.history),
             times=self.times.astype("datetime64[us]"),
+            types=self.types,
             at=np.datetime64(self.at, "us"),
             context=self.context,
             k=k,
@@ -47,12 +58,12 @@ class HeldOutUser:
 
 
 def newest_held_out(
-    version: Path, holdout: Holdout, limit: int, exclude_seen: bool
+    version: Path, holdout: Holdout, limit: int, exclude_seen: bool | list[str], types: EventTypes
 ) -> list[HeldOutUser]:
     """The users of a holdout who have a history and a target, the most recently active first."""
     listed = CatalogTable(version / files.CATALOG).listed()
     newest = _newest_rows(version / files.SEQUENCES, holdout, OVERSAMPLING * limit)
-    users = _users(newest, listed, exclude_seen) if newest else iter(())
+    users = _users(newest, listed, types, types.ruling_out(exclude_seen)) if newest else iter(())
     return list(islice((user for user in users if len(user.targets)), limit))
 
 
@@ -72,8 +83,10 @@ def _newest_rows(folder: Path, holdout: Holdout, count: int) -> Sequences | None
     return Sequences(kept[0]) if kept else None
 
 
-def _users(sequences: Sequences, listed: np.ndarray, exclude_seen: bool) -> Iterator[HeldOutUser]:
-    events = sequences.events()
+def _users(
+    sequences: Sequences, listed: np.ndarray, types: EventTypes, rules_out: np.ndarray
+) -> Iterator[HeldOutUser]:
+    events, names = sequences.events(), np.array(types.names, object)
     starts = events.users.searchsorted(np.arange(len(sequences) + 1))
     cuts = starts[:-1] + np.bincount(events.users[~events.held_out], minlength=len(sequences))
     contexts = sequences.context(events, cuts)
@@ -83,12 +96,21 @@ def _users(sequences: Sequences, listed: np.ndarray, exclude_seen: bool) -> Iter
     for start, cut, stop, known in zip(
         starts, cuts, starts[1:], contexts.to_pylist(), strict=False
     ):
-        history, targets = events.items[start:cut], np.unique(events.items[cut:stop])
-        targets = targets[listed[targets]]
+        history, codes = events.items[start:cut], events.types[start:cut]
+        excluded = np.unique(history[rules_out[codes]])
+        items, weights = events.items[cut:stop], events.weights[cut:stop]
+        wanted = listed[items] & (weights > 0) & ~is_disliked(items, weights)
+        wanted = np.flatnonzero(wanted & ~np.isin(items, excluded))
+        wanted = wanted[np.argsort(-weights[wanted], kind="stable")]
+        targets, heaviest = np.unique(items[wanted], return_index=True)
         yield HeldOutUser(
             history=history,
             times=events.times[start:cut],
+            types=names[codes].tolist() if types else None,
+            liked=history[~is_disliked(history, events.weights[start:cut])],
+            excluded=excluded,
             at=int(events.times[cut]),
             context={column.name: known[column.stored] for column in columns},
-            targets=np.setdiff1d(targets, history) if exclude_seen else targets,
+            targets=targets,
+            weights=weights[wanted[heaviest]],
         )

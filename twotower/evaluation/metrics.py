@@ -13,11 +13,23 @@ def recall(ranked: Collection, targets: Collection) -> float:
     return len(set(targets).intersection(ranked)) / len(targets)
 
 
-def ndcg(ranked: Sequence, targets: Collection, k: int = 10) -> float:
-    """Normalised discounted cumulative gain: 1 if the targets come first, and 0 if none is in."""
-    gains, wanted = 1 / np.log2(np.arange(k) + 2), set(targets)
-    hits = [position for position, item in enumerate(ranked[:k]) if item in wanted]
-    return float(gains[hits].sum() / gains[: len(targets)].sum())
+def weighted_recall(ranked: Collection, targets: Sequence, weights: np.ndarray) -> float:
+    """The share of the targets' weight that is in the list."""
+    found = set(ranked)
+    return float(np.average([target in found for target in targets], weights=weights))
+
+
+def ndcg(
+    ranked: Sequence, targets: Collection, k: int = 10, weights: np.ndarray | None = None
+) -> float:
+    """Normalised discounted cumulative gain: 1 if the targets come first, and 0 if none is in.
+
+    With `weights`, which are the targets' gains, the heavier must come before the lighter.
+    """
+    gains = dict(zip(targets, np.ones(len(targets)) if weights is None else weights, strict=True))
+    found, best = [gains.get(item, 0) for item in ranked[:k]], sorted(gains.values())[::-1][:k]
+    discounts = 1 / np.log2(np.arange(k) + 2)
+    return float(discounts[: len(found)] @ found / (discounts[: len(best)] @ best))
 
 
 def standard_error(values: np.ndarray) -> float:

@@ -61,6 +61,8 @@ class Query(NamedTuple):
     excluded: np.ndarray = NO_ROWS
     """Sorted rows."""
     exact: bool = False
+    scored: Hits = NO_HITS
+    """Sorted rows that have a score already, in place of their dot product: a user's own items."""
 
     @property
     def depth(self) -> int:
@@ -69,7 +71,32 @@ class Query(NamedTuple):
 
 
 def search(index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query]) -> list[Hits]:
-    """Each query's top k. Several that need every vector share one pass over them."""
+    """Each query's top k, of the index's items and those that it has scored itself."""
+    others = [
+        q._replace(excluded=np.union1d(q.excluded, q.scored.rows)) if len(q.scored.rows) else q
+        for q in queries
+    ]
+    found = _by_dot_product(index, budget, others)
+    return [_with_scored(index, query, hits) for query, hits in zip(queries, found, strict=True)]
+
+
+def _with_scored(index: InvertedIndex, query: Query, hits: Hits) -> Hits:
+    rows, scores = query.scored
+    if not (len(rows) and query.k):
+        return hits
+    allowed = np.flatnonzero(
+        index.slots.contains(query.within, rows) & not_in(rows, query.excluded)
+    )
+    best = allowed[top_positions(scores[allowed], query.k)]
+    rows, scores = np.append(rows[best], hits.rows), np.append(scores[best], hits.scores)
+    order = (-scores).argsort(kind="stable")[: query.k]
+    return Hits(rows[order], scores[order])
+
+
+def _by_dot_product(
+    index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query]
+) -> list[Hits]:
+    """Several queries that need every vector share one pass over them."""
     one_list = index.list_count == 1
     full_scans = [
         i for i, q in enumerate(queries) if q.k and not q.within and (q.exact or one_list)

@@ -4,6 +4,7 @@ Each list is padded to whole words of 64 slots. A set of items is then one bit a
 counting it by list, or reading it for the lists that a query visits, touches few words.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -51,6 +52,22 @@ class Slots:
         counts, filled = np.zeros(len(self.sizes), np.int64), self.sizes > 0
         counts[filled] = np.add.reduceat(np.bitwise_count(bits), self.bounds[:-1][filled], 0, int)
         return Subset(bits, counts, int(counts.sum()))
+
+    def contains(self, subset: Subset | None, rows: np.ndarray) -> np.ndarray:
+        """Whether each row is in the index, and in the subset if there is one."""
+        slots = self._by_row.take(rows, mode="clip").astype(np.int64)
+        if subset is None:
+            return slots >= 0
+        bits = subset.bits[slots >> WORD_SHIFT] >> (slots & (WORD - 1)).astype(np.uint64)
+        return (slots >= 0) & (bits & np.uint64(1) == 1)
+
+    @cached_property
+    def _by_row(self) -> np.ndarray:
+        """Each row's slot, or -1. The last entry stands for all rows beyond the highest."""
+        by_row = np.full(self.rows.max() + 2, -1, np.int32)
+        filled = np.flatnonzero(self.rows >= 0)
+        by_row[self.rows[filled]] = filled
+        return by_row
 
     def words(self, lists: np.ndarray) -> np.ndarray:
         """The words of some lists. With `lengths` [1, 2], lists [1, 0] give [1, 2, 0]."""

@@ -38,6 +38,8 @@ class Hyperparameters(BaseModel, frozen=True):
     """Multiplies an item's log popularity, to keep it in the range of the other dimensions."""
     item_popularity_smoothing: float
     """Added to each item's expected share of the events, as a multiple of the mean share."""
+    dislike_scale: float
+    """The most by which a user's dislikes lower an item's score."""
     text: TextRules
 
 
@@ -50,6 +52,8 @@ class Architecture(Hyperparameters, frozen=True, validate_by_name=True, serializ
     """How many of a user's newest events are read."""
     vector_widths: dict[str, int] = Field(validation_alias="widths", serialization_alias="widths")
     """The length of each of the catalogue's vector columns, by its stored name."""
+    event_types: dict[str, float] = {}
+    """The weight of each type of event that the user tower reads."""
 
 
 # For towers that are trained from scratch.
@@ -65,6 +69,7 @@ DEFAULTS = Hyperparameters(
     popularity_offset=0.7,
     item_popularity_scale=0.1,
     item_popularity_smoothing=0.1,
+    dislike_scale=6.0,
     text=DEFAULT_TEXT_RULES,
 )
 
@@ -82,6 +87,7 @@ FORMAT_1 = Hyperparameters(
     popularity_offset=0.7,
     item_popularity_scale=0.1,
     item_popularity_smoothing=0.1,
+    dislike_scale=6.0,
     text=TextRules(
         max_characters=2000,
         unspaced_scripts=r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー",

@@ -18,6 +18,7 @@ from torch import nn
 from twotower.arrays import find
 from twotower.columns import input_columns
 from twotower.errors import DamagedError
+from twotower.event_types import EventTypes
 from twotower.features.vocabulary import Vocabulary
 from twotower.model.architecture import (
     Architecture,
@@ -50,18 +51,21 @@ class Towers(nn.Module):
         context: Vocabulary,
         dim: int,
         hyperparameters: Hyperparameters | None = None,
+        types: EventTypes | None = None,
     ) -> None:
         super().__init__()
         self.features, self.context, self.dim = features, context, dim
         self.hyperparameters = hyperparameters or default_hyperparameters()
+        self.types = types or EventTypes()
         self.item = ItemTower(features, dim - 1)
-        self.user = UserTower(len(context), dim - 1, self.hyperparameters)
+        self.user = UserTower(len(context), dim - 1, self.hyperparameters, len(self.types))
 
     @classmethod
     def load(cls, folder: Path) -> "Towers":
         architecture = read_architecture(folder)
         context = Vocabulary.load(folder / "user-tokens.safetensors", architecture.text)
-        towers = cls(_item_features(folder, architecture), context, architecture.dim, architecture)
+        features, types = _item_features(folder, architecture), EventTypes(architecture.event_types)
+        towers = cls(features, context, architecture.dim, architecture, types)
         _load_weights(towers.item, folder / "item.safetensors")
         _load_weights(towers.user, folder / "user.safetensors")
         return towers
@@ -77,6 +81,7 @@ class Towers(nn.Module):
         sizes = {
             "dim": self.dim,
             "max_history": history,
+            "event_types": self.types.by_name,
             "widths": {column.stored: width for column, width in self.features.widths.items()},
         }
         write_architecture(
@@ -129,8 +134,10 @@ class UserEncoder:
         architecture = read_architecture(folder)
         self.dim = architecture.dim
         self.max_history = architecture.max_history
+        self.types = EventTypes(architecture.event_types)
+        self.dislike_scale = architecture.dislike_scale
         self._context = Vocabulary.load(folder / "user-tokens.safetensors", architecture.text)
-        self._tower = UserTower(len(self._context), self.dim - 1, architecture)
+        self._tower = UserTower(len(self._context), self.dim - 1, architecture, len(self.types))
         _load_weights(self._tower, folder / "user.safetensors")
         if verify:
             items = numpy_files.load_file(folder / "probes.safetensors")["item"]
@@ -144,17 +151,20 @@ class UserEncoder:
         times: np.ndarray | None,
         at: np.ndarray,
         context: pa.RecordBatch | None = None,
+        types: np.ndarray | None = None,
     ) -> np.ndarray:
         """Histories to [histories, dim].
 
         `vectors` [events, dim] and `times` [events] hold the histories end to end, oldest first,
         and `offsets` [histories + 1] their bounds. `at` is each request's time. Times are epoch
         microseconds. `context` has a row for each request, with any of the user's columns.
+        `types` [events] are codes of `self.types`.
         """
         result = np.empty((len(at), self.dim), np.float32)
         offsets, at = np.asarray(offsets, np.int64), np.asarray(at, np.int64)
         lengths = np.minimum(np.diff(offsets), self.max_history)
         bags = self._context.bags(context) if context and len(self._context) else None
+        types = self.types.or_heaviest(types, len(vectors))
         by_length = np.argsort(lengths, kind="stable")
         for first in range(0, len(at), HISTORIES_PER_BATCH):
             chosen = by_length[first : first + HISTORIES_PER_BATCH]
@@ -166,6 +176,7 @@ class UserEncoder:
                 None if times is None else times[events],
                 at[chosen],
                 None if bags is None else bags[chosen],
+                types[events],
             ).numpy()
         return result
 
@@ -178,8 +189,10 @@ class UserEncoder:
         offsets = np.cumsum(np.arange(len(context) + 1) % 4)
         events = np.arange(offsets[-1])
         vectors, at = items[events % len(items)], np.full(len(context), 10**13)
-        both = (events**8, None)
-        return np.vstack([self.encode(vectors, offsets, times, at, context) for times in both])
+        both, types = (events**8, None), events % len(self.types.weights)
+        return np.vstack(
+            [self.encode(vectors, offsets, times, at, context, types) for times in both]
+        )
 
 
 def _item_features(folder: Path, architecture: Architecture) -> ItemFeatures:

@@ -51,12 +51,15 @@ class UserTower(nn.Module):
     The names of the layers are the keys of user.safetensors, so they cannot change.
     """
 
-    def __init__(self, tokens: int, dim: int, hyperparameters: Hyperparameters) -> None:
+    def __init__(
+        self, tokens: int, dim: int, hyperparameters: Hyperparameters, types: int = 0
+    ) -> None:
         super().__init__()
         self.hyperparameters, self.bucketizer = hyperparameters, Bucketizer(hyperparameters)
         width, self.heads = hyperparameters.attention_width, hyperparameters.attention_heads
         self.table = EmbeddingTable(tokens, width)  # the request's context
         self.read = nn.Linear(dim, width, bias=False)  # the input projection
+        self.by_type = nn.Parameter(torch.zeros(types, width)) if types else None
         self.events = TransformerLayer(hyperparameters)
         self.queries = TransformerLayer(hyperparameters)
         # Attention biases: a row for each head of both layers, and one for pooling the events.
@@ -73,6 +76,8 @@ class UserTower(nn.Module):
     def initialise(self) -> None:
         self.table.weight.normal_(std=0.1)
         self.read.weight.normal_()
+        if self.by_type is not None:
+            self.by_type.normal_(std=0.5)
         self.write.weight.mul_(0.5 * self.write.out_features**-0.5)
         for parameter in (self.write.bias, self.gates.weight, self.gates.bias):
             parameter.zero_()
@@ -80,9 +85,16 @@ class UserTower(nn.Module):
         self.by_step.add_(torch.tensor([-1.0, -0.2] * self.heads + [-1.5])[:, None])
 
     def forward(
-        self, vectors: Tensor, buckets: AttentionBuckets, context: csr_array | None
+        self,
+        vectors: Tensor,
+        buckets: AttentionBuckets,
+        context: csr_array | None,
+        types: Tensor | None = None,
     ) -> Tensor:
-        """vectors [slices, events, dim] to [slices, queries, dim + 1], ending in popularity."""
+        """vectors [slices, events, dim] to [slices, queries, dim + 1], ending in popularity.
+
+        `types` [slices, events] is needed if the tower was made with types.
+        """
         has_history = (buckets.idle != self.bucketizer.no_history)[..., None].float()
         untimed = self.bucketizer.untimed
         by_pair = (
@@ -93,6 +105,9 @@ class UserTower(nn.Module):
         query_to_event = _look_up(biases[self.heads :], buckets.query_to_event)
 
         x = _dropout(self.read(vectors), self.training)
+        if self.by_type is not None:
+            assert types is not None
+            x = x + functional.embedding(types, self.by_type)
         events = _norm(self.events(x, _norm(x), event_to_event, 1.0)[0])
         x = query_to_event[:, self.heads].softmax(-1) @ events * has_history
         x = x + functional.embedding(buckets.idle, _accumulate(self.by_gap, untimed))
@@ -117,6 +132,7 @@ class UserTower(nn.Module):
         times: np.ndarray | None,
         at: np.ndarray,
         context: csr_array | None,
+        types: np.ndarray | None = None,
     ) -> Tensor:
         """Histories that stand end to end, each followed by one query, to [histories, dim + 1]."""
         lengths = np.diff(offsets)
@@ -128,7 +144,10 @@ class UserTower(nn.Module):
         buckets = self.bucketizer(present, padded_times, timed, at[:, None], last)
         padded = vectors.new_zeros(*present.shape, vectors.shape[1])
         padded[torch.from_numpy(present)] = vectors
-        return self(padded, buckets.to(vectors.device), context)[:, 0]
+        padded_types = np.zeros(present.shape, np.int64)
+        padded_types[present] = 0 if types is None else types
+        codes = torch.from_numpy(padded_types).to(vectors.device)
+        return self(padded, buckets.to(vectors.device), context, codes)[:, 0]
 
 
 def _look_up(biases: Tensor, buckets: Tensor) -> Tensor:

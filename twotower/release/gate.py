@@ -16,6 +16,7 @@ from twotower.release.checks import inputs, last_day, quality, vectors
 from twotower.release.decision import is_overtaken
 from twotower.serving.version import Version, open_version
 from twotower.version.manifest import Manifest
+from twotower.version.plan import Plan
 from twotower.version.store import UNUSABLE, Store
 from twotower.version.verdict import Check, Limits, Quality, Verdict
 
@@ -57,6 +58,7 @@ def judge(store: Store, version: str, live: str | None, limits: Limits) -> Verdi
     opened = _open_live(store, manifest, live)
     if isinstance(opened, Check):
         checks.append(opened)
+        checks += _checks_across_types(store, manifest, live, limits.shift)
     else:
         live_lists = comparison.lists_of(opened)
         theirs = comparison.recalls(live_lists)
@@ -96,11 +98,36 @@ def _open_live(store: Store, candidate: Manifest, live: str | None) -> Version |
             why = "nothing is live to compare with"
         elif store.plan(live).as_of > candidate.plan.as_of:
             why = f"{live} has seen this version's future, so they are not compared"
+        elif not _same_types(store.plan(live), candidate.plan):
+            # The weights decide which events are held out, so it may have trained on these.
+            why = f"{live} has other [events] types, so their recall is not compared"
         else:
             return open_version(store, live)
     except UNUSABLE as error:
         why = f"{live} cannot be opened, so they are not compared: {error}"
     return Check(name="live version", passed=None, message=why)
+
+
+def _same_types(one: Plan, other: Plan) -> bool:
+    ours, theirs = one.spec.towers.events, other.spec.towers.events
+    return (ours.type, ours.types) == (theirs.type, theirs.types)
+
+
+def _checks_across_types(
+    store: Store, new: Manifest, live: str | None, limit: float
+) -> list[Check]:
+    """Other types rightly change which events are kept, but say nothing of the catalogue."""
+    old = store.plan_if_usable(live)
+    if (
+        not old
+        or _same_types(old, new.plan)
+        or old.as_of > new.plan.as_of
+        or is_overtaken(new.plan, old)
+    ):
+        return []
+    return inputs.catalog_checks(
+        new.stats.prepare, store.manifest(old.version).stats.prepare, limit
+    )
 
 
 def _input_checks(store: Store, candidate: Version, live: Version, limit: float) -> list[Check]:
@@ -116,6 +143,7 @@ def _input_checks(store: Store, candidate: Version, live: Version, limit: float)
     # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
     if not is_overtaken(new.plan, old.plan):
         checks += inputs.catalog_checks(new.stats.prepare, old.stats.prepare, limit)
+        checks.append(inputs.left_out(new.stats.prepare.events, old.stats.prepare.events, limit))
     return checks
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from twotower.columns import ColumnType, InputColumn, Role
 from twotower.errors import InputError
-from twotower.serving.request import refuse
+from twotower.event_types import EventTypes
+from twotower.serving.request import EventType, refuse
 from twotower.tables.values import as_labels
 from twotower.times import parse_time
 from twotower.version.spec import Spec
@@ -32,6 +33,29 @@ def checked_ids(name: str, values: Collection[str] | None) -> list[str]:
     except UnicodeEncodeError as error:
         raise InputError(f"{name}: a value is not valid Unicode ({error.reason}).") from None
     return ids
+
+
+def checked_types(name: str, values: Collection[EventType], types: EventTypes) -> np.ndarray:
+    """Their codes."""
+    given = values.tolist() if isinstance(values, np.ndarray) else list(values)
+    codes = types.codes(map(str, given))
+    if (codes < 0).any():
+        raise InputError(
+            f"{name}: {given[codes.argmin()]!r:.60} is not a type of event. This version has "
+            f"{', '.join(types.names) or 'none'}; see `types` in [events]."
+        )
+    return codes
+
+
+def ruling_out(
+    asked: bool | Collection[EventType] | None, default: bool | list[str], types: EventTypes
+) -> np.ndarray:
+    """From a request's `exclude_seen`, by code: whether such an event rules its item out."""
+    if asked is None or isinstance(asked, bool | np.bool_):
+        return types.ruling_out(default if asked is None else asked)
+    return types.ruling_out(
+        types.names[code] for code in checked_types("exclude_seen", asked, types)
+    )
 
 
 def check_caps(max_per: Mapping[str, int] | None, spec: Spec) -> None:

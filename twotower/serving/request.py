@@ -15,9 +15,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from twotower.errors import InputError
+from twotower.event_types import MAX_TYPES
 from twotower.where import is_many
 
 Time = datetime | str | np.datetime64
+EventType = str | float
+"""A name in `[events] types`. Stars may be given as numbers."""
 MAX_IDS = 100_000
 MAX_CANDIDATES = 2000
 EXPORT_K = 100
@@ -32,6 +35,8 @@ class ValueKind(Enum):
     ID_SET = "a list or a set"
     TIME = "a time"
     TIMES = "a list of times"
+    TYPES = "a list of event types"
+    FLAG_OR_TYPES = "true, false or a list of event types"
     COUNT = "a whole number, 0 or more"
     POSITIVE = "a whole number, 1 or more"
     SHARE = "a number from 0 to 1"
@@ -94,8 +99,12 @@ class Request:
     exclude: Collection[str] | None = _option(
         None, ValueKind.ID_SET, "Item ids to leave out.", http_limit=MAX_IDS
     )
-    exclude_seen: bool | None = _option(
-        None, ValueKind.FLAG, "Leave out the history's items; by default as [serve] says."
+    exclude_seen: bool | Collection[EventType] | None = _option(
+        None,
+        ValueKind.FLAG_OR_TYPES,
+        "Leave out the history's items: all, none, or those with an event of these types; "
+        "by default as [serve] says.",
+        http_limit=MAX_TYPES,
     )
     exact: bool = _option(False, ValueKind.FLAG, "Score every item instead of searching the index.")
     similar_to: str | None = _option(
@@ -120,7 +129,16 @@ class Request:
         0, ValueKind.SHARE, "From 0 to 1: how much an item gains by being unlike those above it."
     )
     reasons: bool = _option(
-        False, ValueKind.FLAG, "Name the history's item nearest to each result."
+        False,
+        ValueKind.FLAG,
+        "Say which item of the history each result is like, or how often the user had it.",
+    )
+    types: Sequence[EventType] | np.ndarray | None = _option(
+        None,
+        ValueKind.TYPES,
+        "The type of each event of the history; by default the heaviest.",
+        names_subject=True,
+        http_limit=MAX_IDS,
     )
 
     def __post_init__(self) -> None:
@@ -135,10 +153,11 @@ class Request:
         if len(given) > 1:
             raise InputError(f"{given[0]} and {given[1]}: both are given. Give one of them.")
         events = 0 if self.history is None else len(self.history)
-        if self.times is not None and len(self.times) != events:
-            raise InputError(
-                f"times: found {len(self.times)} for a history of {events}. Give one for each item."
-            )
+        for name, each in (("times", self.times), ("types", self.types)):
+            if each is not None and len(each) != events:
+                raise InputError(
+                    f"{name}: found {len(each)} for a history of {events}. Give one for each item."
+                )
 
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Request)}
@@ -172,6 +191,8 @@ _ACCEPTS: dict[ValueKind, Callable[[Any], bool]] = {
     ValueKind.ID_SET: is_many,
     ValueKind.TIME: lambda value: True,  # it is checked when it is read
     ValueKind.TIMES: _is_ordered,
+    ValueKind.TYPES: _is_ordered,
+    ValueKind.FLAG_OR_TYPES: lambda value: isinstance(value, bool | np.bool_) or is_many(value),
     ValueKind.COUNT: lambda value: _is_whole(value) and value >= 0,
     ValueKind.POSITIVE: lambda value: _is_whole(value) and value >= 1,
     ValueKind.SHARE: lambda value: isinstance(value, Real) and 0 <= float(value) <= 1,
@@ -199,10 +220,22 @@ Scorer = Callable[[Candidates], ArrayLike]
 
 @dataclass(frozen=True)
 class Reason:
-    item_id: str
-    """The item of the history that is nearest to the result."""
+    """Either another item that the result is like, or how often the user has had the result."""
+
+    item_id: str | None
+    """The item of the history that is nearest to the result. None for one of the user's own."""
     shared: dict[str, list[str]]
     """The values that both have, by categorical column."""
+    count: int | None = None
+    """For one of the user's own items: how many events of the history are on it."""
+    by_type: dict[str, int] | None = None
+    """The same for each type, heaviest first, where the log has types."""
+    text: str | None = None
+    """That count in words: "bought 7 times"."""
+
+    def as_dict(self) -> dict[str, Any]:
+        counts = {name: value for name, value in vars(self).items() if value is not None}
+        return {"item_id": self.item_id} | counts
 
 
 @dataclass(frozen=True)
@@ -223,5 +256,5 @@ class Result:
         fields = {name: getattr(self, name) for name in ("version", "item_ids", "scores")}
         fields |= {name: value for name, value in vars(self).items() if value}
         if self.reasons is not None:
-            fields["reasons"] = [reason and vars(reason) for reason in self.reasons]
+            fields["reasons"] = [reason and reason.as_dict() for reason in self.reasons]
         return fields

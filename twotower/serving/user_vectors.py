@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from twotower.columns import Role
+from twotower.event_types import EventTypes
+from twotower.model.dislikes import dislike_shift, is_disliked
 from twotower.model.towers import UserEncoder
 from twotower.version.users import History
 
@@ -18,10 +21,59 @@ ARROW_TYPES = {
 BATCH = 256  # histories through the user tower at a time
 
 
+class UserVector(NamedTuple):
+    """A query in its two parts, each float32 [dim]."""
+
+    tower: np.ndarray
+    dislikes: np.ndarray | None = None
+
+    @property
+    def query(self) -> np.ndarray:
+        return self.tower if self.dislikes is None else self.tower + self.dislikes
+
+
 def user_vectors(
     encoder: UserEncoder, item_vectors: np.ndarray, histories: Sequence[History], at: Sequence[int]
 ) -> np.ndarray:
     """float32 [histories, dim]. `at` has the time of each request."""
+    queries = [user.query for user in encode_users(encoder, item_vectors, histories, at)]
+    return np.array(queries, np.float32).reshape(-1, encoder.dim)
+
+
+def encode_users(
+    encoder: UserEncoder, item_vectors: np.ndarray, histories: Sequence[History], at: Sequence[int]
+) -> list[UserVector]:
+    liked = [without_disliked(history, encoder.types) for history in histories]
+    shifts = (_dislikes(encoder, item_vectors, history) for history in histories)
+    return list(map(UserVector, _through_tower(encoder, item_vectors, liked, at), shifts))
+
+
+def without_disliked(history: History, types: EventTypes) -> History:
+    """What the user tower, the repeat term, the ranker and the reasons read."""
+    if history.types is None:
+        return history
+    return history.take(~is_disliked(history.rows, types.weights[history.types]))
+
+
+def _dislikes(
+    encoder: UserEncoder, item_vectors: np.ndarray, history: History
+) -> np.ndarray | None:
+    """From the newest dislikes, however long ago they were."""
+    if history.types is None:
+        return None
+    weights = encoder.types.weights[history.types]
+    if not len(newest := np.flatnonzero(weights < 0)[-encoder.max_history :]):
+        return None
+    liked = min(int((weights > 0).sum()), encoder.max_history)
+    vectors = item_vectors.take(history.rows[newest], axis=0).astype(np.float32)
+    return dislike_shift(
+        vectors, history.types[newest], encoder.types, liked, encoder.dislike_scale
+    )
+
+
+def _through_tower(
+    encoder: UserEncoder, item_vectors: np.ndarray, histories: Sequence[History], at: Sequence[int]
+) -> np.ndarray:
     users = np.empty((len(histories), encoder.dim), np.float32)
     for timed in (True, False):  # a batch's histories all have times, or none has
         alike = [i for i, history in enumerate(histories) if (history.times is not None) == timed]
@@ -38,6 +90,7 @@ def _encode(
     recent = slice(-encoder.max_history, None)
     rows = [history.rows[recent] for history in histories]
     times = [history.times[recent] for history in histories if history.times is not None]
+    types = [encoder.types.or_heaviest(h.types, len(h.rows))[recent] for h in histories]
     context = {
         column.stored: pa.array(
             [h.context.get(column) for h in histories], ARROW_TYPES[column.role]
@@ -50,4 +103,5 @@ def _encode(
         np.concatenate(times) if times else None,
         at,
         pa.record_batch(context) if context else None,
+        np.concatenate(types),
     )

@@ -8,21 +8,28 @@ import numpy as np
 
 from twotower.columns import InputColumn, Role
 from twotower.errors import DamagedError, InputError
-from twotower.index.exact import NO_ROWS, Hits
+from twotower.index.exact import NO_HITS, NO_ROWS, Hits, not_in
 from twotower.index.lists import InvertedIndex
 from twotower.index.record import read_record
 from twotower.index.search import Query, search
 from twotower.index.slots import Subset
 from twotower.model.towers import UserEncoder
-from twotower.serving.checks import check_caps, checked_context, checked_ids
+from twotower.serving.checks import (
+    check_caps,
+    checked_context,
+    checked_ids,
+    checked_types,
+    ruling_out,
+)
 from twotower.serving.filters import Filters
 from twotower.serving.ranking.diversity import Cap, concatenate, fill, select
 from twotower.serving.ranking.ranker import open_ranker
 from twotower.serving.ranking.reasons import reasons
 from twotower.serving.ranking.scorer import by_scores
+from twotower.serving.repeats import open_repeat_term
 from twotower.serving.request import Candidates, Request, Result
 from twotower.serving.similarity import without_popularity
-from twotower.serving.user_vectors import user_vectors
+from twotower.serving.user_vectors import UserVector, encode_users, without_disliked
 from twotower.times import parse_time, parse_times, to_micros
 from twotower.version import files
 from twotower.version.catalog import CatalogTable
@@ -57,6 +64,8 @@ class Resolved:
 
     request: Request
     history: History
+    liked: History
+    """The history without the items that it has a dislike of."""
     at: int
     within: Subset | None
     excluded: np.ndarray
@@ -84,6 +93,8 @@ class Version:
             self.labels = open_labels(folder, self.spec)
             categorical = self.spec.towers.item_names(Role.CATEGORICAL)
             self.categories = {name: self.labels[name] for name in categorical}
+            self.types = self.spec.types
+            self.repeats = open_repeat_term(folder, self.vectors, self.types)
             self.ranker = open_ranker(folder, self.vectors, self.categories)
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedError(f"{folder}: cannot be opened: {error}") from error
@@ -124,6 +135,7 @@ class Version:
         return Resolved(
             request,
             history,
+            without_disliked(history, self.types),
             at=self.as_of if request.at is None else parse_time("at", request.at),
             within=self.filters.subset(request.where),
             excluded=self._excluded(request, history),
@@ -134,22 +146,37 @@ class Version:
     def queries(self, resolved: Sequence[Resolved]) -> list[Query]:
         users = [one for one in resolved if one.request.similar_to is None]
         histories, now = [one.history for one in users], [one.at for one in users]
-        encoded = iter(user_vectors(self.encoder, self.vectors, histories, now))
+        vectors = encode_users(self.encoder, self.vectors, histories, now)
+        encoded = zip(vectors, self._own_hits(users, vectors), strict=True)
         queries = []
         for one in resolved:
             request, depth = one.request, self._depth(one.request)
             if request.similar_to is None:
-                vector = next(encoded)
+                user, own = next(encoded)
+                vector = user.query
             else:
                 vector = without_popularity(self.vectors, one.history.rows).sum(
                     axis=0, dtype=np.float32
                 )
-                depth = 0 if one.unknown_items else depth
-            queries.append(Query(vector, depth, one.within, one.excluded, request.exact))
+                depth, own = 0 if one.unknown_items else depth, NO_HITS
+            queries.append(Query(vector, depth, one.within, one.excluded, request.exact, own))
         return queries
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
         return search(self.index, self.record.budget, queries)
+
+    def _own_hits(self, users: list[Resolved], vectors: list[UserVector]) -> list[Hits]:
+        """Each user's own items with the repeat term's scores, unless none of them may come back."""
+        if self.repeats is None:
+            return [NO_HITS] * len(users)
+        asked = [i for i, one in enumerate(users) if not_in(one.liked.rows, one.excluded).any()]
+        hits = self.repeats.own_hits(
+            [users[i].liked for i in asked],
+            [users[i].at for i in asked],
+            [vectors[i] for i in asked],
+        )
+        found = dict(zip(asked, hits, strict=True))
+        return [found.get(i, NO_HITS) for i in range(len(users))]
 
     def _ranks(self, request: Request) -> bool:
         return bool(self.ranker and request.rank and request.similar_to is None)
@@ -166,7 +193,7 @@ class Version:
 
     def _finish(self, one: Resolved, query: Query, hits: Hits) -> Result:
         """The stages after the search. A plain request passes through none of them."""
-        request, history, k = one.request, one.history, one.request.k
+        request, history, k = one.request, one.liked, one.request.k
         if request.scorer:
             hits = self._rescore(one, hits)
         elif self.ranker and self._ranks(request):
@@ -175,7 +202,7 @@ class Version:
             hits = self._diversify(one, query, hits)
         rows, scores, why = hits.rows[:k], hits.scores[:k].tolist(), None
         if request.reasons:
-            why = reasons(rows, history.rows, self.vectors, self.items, self.categories)
+            why = reasons(rows, history, self.types, self.vectors, self.items, self.categories)
         ids = self.items.names(rows)
         return Result(self.name, ids, scores, one.unknown_user, one.unknown_items, why)
 
@@ -204,11 +231,13 @@ class Version:
 
     def _excluded(self, request: Request, history: History) -> np.ndarray:
         """The rows that the answer may not hold: sorted, and each once."""
-        default = self.spec.exclude_seen
-        seen = default if request.exclude_seen is None else request.exclude_seen
-        rows = NO_ROWS
-        if seen or request.similar_to is not None:
-            rows = np.concatenate([history.rows, history.listed_since])
+        rules_out = ruling_out(request.exclude_seen, self.spec.exclude_seen, self.types)
+        rows = NO_ROWS if request.similar_to is None else history.rows
+        for seen, codes in (
+            (history.rows, history.types),
+            (history.listed_since, history.listed_since_types),
+        ):
+            rows = np.concatenate([rows, seen[rules_out[self.types.or_heaviest(codes, len(seen))]]])
         if request.exclude is not None:
             named = self.items.rows(checked_ids("exclude", request.exclude))
             rows = np.concatenate([rows, named[named >= 0]])
@@ -229,5 +258,8 @@ class Version:
             if (times[1:] < times[:-1]).any():
                 raise InputError("times: they go backwards. Give the history oldest first.")
             times = times[known]
+        types = None
+        if request.types is not None:
+            types = checked_types("types", request.types, self.types)[known]
         unknown = dict.fromkeys(ids[i] for i in np.flatnonzero(~known).tolist())
-        return History(rows[known], times), list(unknown)
+        return History(rows[known], times, types=types), list(unknown)

@@ -12,7 +12,7 @@ from twotower.training.frequency import count_items, log_inclusion_probability
 from twotower.training.sampling import REPLAY_SHARE, BatchShape
 from twotower.version import files
 from twotower.version.counts import write_counts
-from twotower.version.sequences import EVENT_COLUMNS, Sequences
+from twotower.version.sequences import EVENT_COLUMNS, TYPE_COLUMNS, Sequences
 from twotower.version.stats import CountStats, PrepareStats
 
 
@@ -32,13 +32,13 @@ def count(run: Run, out: Folder) -> CountStats:
 
     totals = (
         read(run.spark, run.part(files.SEQUENCES))
-        .select("key", *EVENT_COLUMNS)
-        .mapInArrow(count_batches, "row int, count long, slice_counts long")
+        .select("key", *EVENT_COLUMNS, *(TYPE_COLUMNS if run.plan.spec.towers.events.types else ()))
+        .mapInArrow(count_batches, "row int, events long, count long, slice_counts long")
         .groupBy("row")
-        .agg(F.sum("count").alias("count"), F.sum("slice_counts").alias("slice_counts"))
+        .agg(*(F.sum(name).alias(name) for name in ("events", "count", "slice_counts")))
         .cache()
     )
-    events, touched = totals.agg(F.sum("count"), F.count("row")).collect()[0]
+    events, touched = totals.agg(F.sum("events"), F.count("row")).collect()[0]
     events = events or 0
 
     def add_log_p(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -30,6 +30,7 @@ from twotower.version.catalog import CatalogTable
 from twotower.version.filter_columns import write_filter_column
 from twotower.version.ids import write_ids
 from twotower.version.labels import write_labels
+from twotower.version.repeats import write_repeat_items
 from twotower.version.spec import Spec
 from twotower.version.stats import EmbedStats, IndexStats
 from twotower.version.users import Histories, History, write_users
@@ -46,6 +47,7 @@ def index(run: Run, out: Folder) -> IndexStats:
     with (out / VERSION).writing() as folder, ThreadPoolExecutor(2) as pool:
         tables = pool.submit(_write_tables, folder, catalog, keys, sequences, spec)
         write_users(folder, sequences, keys)
+        write_repeat_items(folder, run.part(files.TOWERS).fetch(), keys)
         listed = catalog.listed()
         write_unlisted(folder, listed)
         vectors = _join_vectors(parts, folder, embedded)
@@ -86,7 +88,7 @@ def _write_tables(
     write_ids(folder / files.ITEM_IDS, keys, catalog.ids())
     write_labels(folder, map(catalog.values, spec.labelled))
     if spec.towers.ranker_holdout:
-        write_recent_events(folder, sequences)
+        write_recent_events(folder, sequences, spec.types)
 
 
 def _write_filter(

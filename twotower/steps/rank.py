@@ -81,18 +81,21 @@ def fit(version: Version) -> Ranker | None:
     """None if too few users' candidates hold an item that they went on to take."""
     events = RecentEvents(version.folder)
     features = RankerFeatures(version.vectors, events, version.categories, WINDOWS)
-    values, labels = [], []
+    values, labels, heaviest = [], [], []
+    gains = np.unique(np.append(0, version.types.weights.clip(0)))  # a label is a position here
     for user, vector, hits in _retrieve(version, Holdout.RANKER, TRAINING_USERS):
         if (taken := np.isin(hits.rows, user.targets)).any():
             # From the log as it stood then. Today's popularity would not explain what was taken,
             # and the trees would learn to ignore it.
-            table = features.table(user.history, vector, hits, user.at)
+            table = features.table(user.liked, vector, hits, user.at)
             values.append(np.stack(list(table.values()), axis=1, dtype=np.float32))
-            labels.append(taken)
+            gain = user.weights.take(user.targets.searchsorted(hits.rows), mode="clip") * taken
+            labels.append(gains.searchsorted(gain))
+            heaviest.append(gain.max())
     if len(labels) < MIN_USERS:
         return None
     sizes = list(map(len, labels))
-    weights = 0.5 ** (np.linspace(0, 1, len(labels)) / HALF_LIFE)
+    weights = np.array(heaviest) * 0.5 ** (np.linspace(0, 1, len(labels)) / HALF_LIFE)
     rows = np.concatenate(values)
     data = lightgbm.Dataset(
         rows,
@@ -102,7 +105,10 @@ def fit(version: Version) -> Ranker | None:
         init_score=RETRIEVAL_WEIGHT * rows[:, list(table).index("score")],
     )
     # Few users are held out, and trees that may only rise with a feature need far fewer.
-    parameters = PARAMETERS | {"monotone_constraints": [1] * len(table)}
+    parameters = PARAMETERS | {
+        "monotone_constraints": [1] * len(table),
+        "label_gain": gains.tolist(),
+    }
     trees = lightgbm.train(parameters, data, TREES).model_to_string()
     record = RankerRecord(
         features=list(table), trees=trees, retrieval_weight=RETRIEVAL_WEIGHT, windows=WINDOWS
@@ -112,7 +118,7 @@ def fit(version: Version) -> Ranker | None:
 
 def _retrieve(version: Version, holdout: Holdout, limit: int) -> Iterator[Retrieved]:
     exclude_seen, k = version.spec.exclude_seen, version.spec.candidates
-    users = newest_held_out(version.folder, holdout, limit, exclude_seen)
+    users = newest_held_out(version.folder, holdout, limit, exclude_seen, version.types)
     for first in range(0, len(users), BATCH):
         batch = users[first : first + BATCH]
         requests = [user.request(version.items, k, exclude_seen) for user in batch]
@@ -121,14 +127,21 @@ def _retrieve(version: Version, holdout: Holdout, limit: int) -> Iterator[Retrie
 
 
 def _judge(version: Version, ranker: Ranker) -> RankStats:
-    pairs = []
+    pairs, heaviest = [], []
     for user, vector, hits in _retrieve(version, Holdout.GATE, GATE_USERS):
-        ranked = ranker.reorder(user.history, vector, hits, len(hits.rows))
-        pairs.append([ndcg(each.rows.tolist(), user.targets) for each in (hits, ranked)])
+        ranked = ranker.reorder(user.liked, vector, hits, len(hits.rows))
+        pairs.append(
+            [
+                ndcg(each.rows.tolist(), user.targets, weights=user.weights)
+                for each in (hits, ranked)
+            ]
+        )
+        heaviest.append(user.weights.max())
     if len(pairs) < MIN_USERS:
         return TOO_FEW
     # The ranker relies on what sells now, so it is judged on the newest third of the users.
-    plain, ranked_ndcg = np.mean(pairs[: max(MIN_JUDGING_USERS, len(pairs) // 3)], axis=0).tolist()
+    newest = slice(max(MIN_JUDGING_USERS, len(pairs) // 3))
+    plain, ranked_ndcg = np.average(np.array(pairs[newest]), 0, heaviest[newest]).tolist()
     shipped = ranked_ndcg > plain
     message = f"NDCG@10 is {ranked_ndcg:.3f} with it and {plain:.3f} without"
     if not shipped:

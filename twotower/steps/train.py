@@ -54,6 +54,7 @@ def _inputs(run: Run) -> TrainingInputs:
         sampling_seed=sampling_seed,
         exclude_seen=run.plan.spec.towers.exclude_seen,
         as_of=to_micros(run.plan.as_of),
+        types=run.plan.spec.types,
         checkpoint=run.folder / "checkpoint.safetensors",
     )
 

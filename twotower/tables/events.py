@@ -1,4 +1,4 @@
-"""The events before the as-of: user_id, item_id, time in epoch microseconds, and the context."""
+"""The events before the as-of: user_id, item_id, time in epoch microseconds, type, and the context."""
 
 from collections import Counter
 from datetime import datetime
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from twotower.columns import ColumnType, InputColumn, Role
 from twotower.config.inputs import Events
 from twotower.errors import InputError
+from twotower.event_types import EventTypes
 from twotower.tables import values
 from twotower.tables.batch import Batch
 from twotower.tables.reader import Findings, Formats, Reader
@@ -31,6 +32,7 @@ class EventReader(Reader):
     def __init__(self, source: Events, as_of: datetime) -> None:
         self.source, self.conditions = source, parse_where(source.where)
         wanted = [source.user, source.item, source.time, *source.context, *source.where]
+        wanted += [source.type] if source.type else []
         self.names = list(dict.fromkeys(wanted))
         self.end = to_micros(as_of)
         self.start = self.end - min(source.window_days or 10**7, 10**7) * DAY
@@ -70,6 +72,8 @@ class EventReader(Reader):
         for output, name, ids in (("user_id", source.user, user), ("item_id", source.item, item)):
             columns[output] = _without_na(ids.values, kept, formats[name].type, found.surveys[name])
         columns["time"] = time
+        if source.type:
+            columns["type"] = _type_codes(cells[source.type], EventTypes(source.types))
         for name in source.context:
             columns[InputColumn(Role.CONTEXT, name).stored] = values.normalise_labels(cells[name])
         rows = pa.table(columns)
@@ -95,6 +99,13 @@ class EventReader(Reader):
             f"at {show(max(time for time in nearest if time < self.end))}.\n"
             "Choose an earlier --as-of, or widen `window_days` in [events]."
         )
+
+
+def _type_codes(cells: pa.Array, types: EventTypes) -> pa.Array:
+    """Null where the type is blank, or is not named in the config."""
+    texts = values.as_text(cells).dictionary_encode()
+    codes = types.codes(texts.dictionary.to_pylist())
+    return pa.array(codes, mask=codes < 0).take(texts.indices)
 
 
 def _present(ids: pa.Array) -> np.ndarray:

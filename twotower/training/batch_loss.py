@@ -39,19 +39,21 @@ class BatchLoss:
         self.upcoming = inputs.settings.predict == "upcoming"
         self.device = towers.item.bias.device
         self.precision = fast_precision(self.device)
+        self.mean_weight = _mean_positive(data.events.weights) if inputs.types else 1.0
 
     def __call__(self, starts: np.ndarray, random: np.random.Generator) -> Tensor:
         """The loss of the slices that begin at these positions in the stream."""
         positions = self.positions(starts)
-        rows, columns = self.candidates(positions, random)
+        rows, columns, is_negative = self.candidates(positions, random)
         predicted = positions[:, 1:].ravel()
         periods = self.data.popularity.period(self.data.events.times[predicted])
         buckets = self._sample_queries(positions, random)
         items = self._item_vectors(rows, random)
         history = functional.embedding(self._tensor(columns[:, :-1]), items)
         context = self._context(predicted, random)
+        types = self._tensor(self.data.events.types[positions[:, :-1]]).long()
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == torch.bfloat16):
-            users = self.towers.user(history, buckets, context).flatten(0, 1)
+            users = self.towers.user(history, buckets, context, types).flatten(0, 1)
 
         # Each query meets the popularity of its own period, within the same matrix product.
         popularity = self._tensor(self.data.popularity.of(rows))
@@ -61,7 +63,10 @@ class BatchLoss:
 
         # Matrix kernels are compiled for each shape, so the candidates are padded to a few sizes.
         padding = -len(rows) % CANDIDATE_MULTIPLE
-        log_p = functional.pad(self._tensor(self._log_p(rows)), (0, padding), value=torch.inf)
+        log_p = torch.full((len(rows) + padding,), torch.inf, device=self.device)
+        log_p[self._tensor(np.flatnonzero(is_negative))] = self._tensor(
+            self._log_p(rows[is_negative])
+        ).float()
         items = functional.pad(items, (0, 0, 0, padding))
         targets = self._tensor(columns[:, 1:].ravel())
         logit_offsets = logq_corrections(
@@ -78,15 +83,19 @@ class BatchLoss:
 
     def candidates(
         self, positions: np.ndarray, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The batch's distinct catalogue rows, and each event's column among them.
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The batch's distinct catalogue rows, each event's column, and which rows are negatives.
 
         Events on items [[8, 3, 8]] and a uniform draw of 5 give [3, 5, 8] and [[2, 0, 2]].
+        A row that only events of weight 0 name is there to be read, and is no negative.
         """
         uniform = random.integers(len(self.data.items.keys), size=self.inputs.shape.uniform)
         drawn = np.concatenate([self.data.events.items[positions].ravel(), uniform])
         rows, columns = np.unique(drawn, return_inverse=True)
-        return rows, columns[: positions.size].reshape(positions.shape)
+        has_weight = self.inputs.types.weights[self.data.events.types[positions].ravel()] > 0
+        is_negative = np.zeros(len(rows), bool)
+        is_negative[columns[np.append(has_weight, np.ones(len(uniform), bool))]] = True
+        return rows, columns[: positions.size].reshape(positions.shape), is_negative
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -130,9 +139,7 @@ class BatchLoss:
         users = self.data.events.users[positions]
         slices, queries, events = np.nonzero(users[:, 1:, None] == users[:, None])
         own = np.stack([slices * self.inputs.shape.history + queries, columns[slices, events]])
-        return self._tensor(own), self._tensor(
-            own[:, (events <= queries) & self.inputs.exclude_seen]
-        )
+        return self._tensor(own), self._tensor(own[:, events <= queries])
 
     def _weights(self, positions: np.ndarray, periods: np.ndarray) -> Tensor:
         """Recent events count for more. They are drawn no more often, so p_j is untouched."""
@@ -141,9 +148,13 @@ class BatchLoss:
         if self.upcoming:
             age = 1 - periods / self.data.popularity.now
             weights = weights * np.exp(-RECENCY * age) * RECENCY / -np.expm1(-RECENCY)
-        if self.inputs.exclude_seen:
-            weights = weights * ~events.is_repeat[positions]
+        weights = weights * events.weights[positions] / self.mean_weight
         return self._tensor((weights / len(positions)).astype(np.float32))
+
+
+def _mean_positive(weights: np.ndarray) -> float:
+    """Dividing by it keeps the size of the gradients, in whatever unit the types are weighed."""
+    return float(weights.sum(dtype=np.float64) / max(np.count_nonzero(weights), 1)) or 1.0
 
 
 def _drop_tokens(

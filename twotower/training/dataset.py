@@ -16,7 +16,8 @@ from twotower.store.parts import batches, read_column
 from twotower.training.disk_arrays import ArrayWriter, BagsWriter, MappedBags
 from twotower.training.inputs import TrainingInputs
 from twotower.training.popularity import Popularity
-from twotower.training.sampling import NEVER, in_stream, repeat_distances
+from twotower.training.sampling import in_stream
+from twotower.training.targets import first_event_targets, is_readable
 from twotower.version.counts import read_log_p
 from twotower.version.sequences import Holdout, Sequences, read_sequences
 
@@ -35,8 +36,13 @@ class EarlyStoppingUser:
 
     items: np.ndarray
     times: np.ndarray
+    types: np.ndarray
+    seen: np.ndarray
+    """The items of all earlier events, with the disliked ones that the user tower does not read."""
     targets: np.ndarray
-    """The held-out items."""
+    """The held-out items that are new to the user."""
+    weights: np.ndarray
+    """Of each target."""
     at: int
     """The time of the first held-out event."""
     context: pa.RecordBatch
@@ -50,8 +56,9 @@ class EventStream:
     items: np.ndarray
     times: np.ndarray
     is_new: np.ndarray
-    is_repeat: np.ndarray
-    """Whether the user has had this item before."""
+    types: np.ndarray
+    weights: np.ndarray
+    """As a target of the towers."""
     context: MappedBags
 
 
@@ -86,7 +93,7 @@ def load(inputs: TrainingInputs, scratch: Path, parent: Towers | None) -> Traini
     keys = read_column(inputs.catalog, "key").to_numpy()
     contexts = _sample_context(inputs.sequences)
     context = Vocabulary.fit(contexts, parent.context if parent else None, hyperparameters.text)
-    popularity = _fit_popularity(inputs.sequences, len(keys), hyperparameters, scratch / "log")
+    popularity = _fit_popularity(inputs, len(keys), hyperparameters, scratch / "log")
     step = len(keys) // SAMPLED_ITEMS + 1
     sample = pa.concat_batches([_every(step, batch) for batch in batches(inputs.catalog)])
     features = ItemFeatures(
@@ -131,15 +138,18 @@ def _sample_context(folder: Path) -> pa.RecordBatch:
 
 
 def _fit_popularity(
-    folder: Path, rows: int, hyperparameters: Hyperparameters, scratch: Path
+    inputs: TrainingInputs, rows: int, hyperparameters: Hyperparameters, scratch: Path
 ) -> Popularity:
-    """From every event that is not held out, even those that a warm start's stream skips."""
-    items, times = ArrayWriter(scratch / "items"), ArrayWriter(scratch / "times")
-    for sequences in read_sequences(folder, USERS_PER_BATCH):
+    """From every readable event with a weight, even those that a warm start's stream skips."""
+    items, times, weights = (ArrayWriter(scratch / name) for name in ("items", "times", "weights"))
+    lightest = inputs.types.weights[inputs.types.weights > 0].min()  # counts as one event
+    for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
-        items.append(events.items[~events.held_out])
-        times.append(events.times[~events.held_out])
-    return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters)
+        counted = is_readable(events) & (events.weights > 0)
+        items.append(events.items[counted])
+        times.append(events.times[counted])
+        weights.append(events.weights[counted] / lightest)
+    return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters, weights.mapped())
 
 
 def _write_items(
@@ -154,9 +164,8 @@ def _write_items(
 
 
 def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) -> EventStream:
-    users, items, times, is_new, is_repeat = (
-        ArrayWriter(scratch / name) for name in ("users", "items", "times", "is_new", "is_repeat")
-    )
+    names = ("users", "items", "times", "is_new", "types", "weights")
+    users, items, times, is_new, types, weights = (ArrayWriter(scratch / name) for name in names)
     bags, first_user = BagsWriter(scratch / "context"), 0
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
@@ -164,8 +173,10 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
         users.append((first_user + events.users[drawn]).astype(np.int32))
         items.append(events.items[drawn])
         times.append(events.times[drawn])
-        is_new.append(events.is_new[drawn])
-        is_repeat.append(repeat_distances(events)[drawn] != NEVER)
+        targets = first_event_targets(events.take(drawn))
+        is_new.append(targets.is_new)
+        types.append(events.types[drawn])
+        weights.append(targets.weights)
         if len(context):
             bags.append(context.bags(sequences.context(events, drawn)))
         first_user += len(sequences)
@@ -174,7 +185,8 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
         items.mapped(),
         times.mapped(),
         is_new.mapped(),
-        is_repeat.mapped(),
+        types.mapped(),
+        weights.mapped(),
         bags.mapped(),
     )
 
@@ -182,24 +194,27 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
 def _sample_early_stopping_users(inputs: TrainingInputs) -> list[EarlyStoppingUser]:
     users: list[EarlyStoppingUser] = []
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
-        users += _early_stopping_users(sequences, inputs.exclude_seen)
+        users += _early_stopping_users(sequences)
         if len(users) >= EARLY_STOPPING_USERS:
             break
     return users
 
 
-def _early_stopping_users(sequences: Sequences, exclude_seen: bool) -> Iterator[EarlyStoppingUser]:
+def _early_stopping_users(sequences: Sequences) -> Iterator[EarlyStoppingUser]:
     events = sequences.events()
-    is_first = repeat_distances(events) == NEVER
+    weights, readable = first_event_targets(events).weights, is_readable(events)
     for user in np.flatnonzero(sequences.in_holdout(Holdout.EARLY_STOPPING)):
         own = np.arange(*np.searchsorted(events.users, [user, user + 1]))
-        past, held_out = own[~events.held_out[own]], own[events.held_out[own]]
-        targets = held_out[is_first[held_out]] if exclude_seen else held_out
+        past, held_out = own[readable[own]], own[events.held_out[own]]
+        targets = held_out[weights[held_out] > 0]
         if len(targets):
             yield EarlyStoppingUser(
                 items=events.items[past],
                 times=events.times[past],
+                types=events.types[past],
+                seen=events.items[own[~events.held_out[own]]],
                 targets=events.items[targets],
+                weights=weights[targets],
                 at=int(events.times[held_out[0]]),
                 context=sequences.context(events, held_out[:1]),
             )

@@ -22,13 +22,14 @@ def early_stopping_score(
     """The mean of 1 - log(rank) / log(items): 1 is perfect, and NaN vectors get 0.
 
     Unlike recall at k, every held-out event moves it, so a small sample gives a steady figure.
+    Targets count by their weights, and so does each user by their heaviest.
     A large catalogue is represented by an even sample. None if there are too few users to tell.
     """
     if len(data.early_stopping_users) < MIN_USERS:
         return None
     rows = len(data.items.keys)
     negatives = np.arange(0, rows, rows // MAX_NEGATIVES + 1)
-    vectors, popularity = _vectors(data, towers, negatives), data.popularity.of(negatives).T
+    vectors, popularity = item_vectors(data, towers, negatives), data.popularity.of(negatives).T
     total = 0.0
     for first in range(0, len(data.early_stopping_users), USERS_PER_BATCH):
         users = data.early_stopping_users[first : first + USERS_PER_BATCH]
@@ -38,28 +39,27 @@ def early_stopping_score(
         queries = _queries(inputs, data, towers, users)
         embeddings, weights = queries[:, :-1], queries[:, -1].cpu().numpy()
         scores = (embeddings @ vectors.T).cpu().numpy() + weights[:, None] * popularity[periods]
-        target_scores = (embeddings[owners] * _vectors(data, towers, targets)).sum(1).cpu().numpy()
+        target_scores = (
+            (embeddings[owners] * item_vectors(data, towers, targets)).sum(1).cpu().numpy()
+        )
         target_scores += (
             weights[owners] * data.popularity.of(targets)[range(len(targets)), periods[owners]]
         )
         for number, user in enumerate(users):
-            not_negatives = (
-                np.append(user.targets, user.items) if inputs.exclude_seen else user.targets
-            )
-            total += _log_rank_score(
-                target_scores[owners == number], scores[number], find(negatives, not_negatives)
-            )
-    return total / len(data.early_stopping_users)
+            left_out = find(negatives, np.append(user.targets, user.seen))
+            each = _log_rank_scores(target_scores[owners == number], scores[number], left_out)
+            total += float(np.average(each, weights=user.weights) * user.weights.max())
+    return total / sum(float(user.weights.max()) for user in data.early_stopping_users)
 
 
-def _log_rank_score(targets: np.ndarray, scores: np.ndarray, left_out: np.ndarray) -> float:
-    """One user's score, from the scores of their targets and of the sampled items."""
+def _log_rank_scores(targets: np.ndarray, scores: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+    """For each target of one user, from the scores of their targets and of the sampled items."""
     others = np.delete(scores, left_out[left_out >= 0])
     beaten = (others < targets[:, None]).sum(1)
-    return float(1 - np.log1p(len(others) - beaten).mean() / np.log(len(others) + 2))
+    return 1 - np.log1p(len(others) - beaten) / np.log(len(others) + 2)
 
 
-def _vectors(data: TrainingData, towers: Towers, rows: np.ndarray) -> Tensor:
+def item_vectors(data: TrainingData, towers: Towers, rows: np.ndarray) -> Tensor:
     bags = data.items.bags.take(rows, len(towers.item.table.weight))
     return towers.item(bags, torch.from_numpy(data.items.vectors[rows]).to(towers.item.bias))
 
@@ -70,9 +70,10 @@ def _queries(
     last = slice(-inputs.shape.history, None)
     items = [user.items[last] for user in users]
     return towers.user.encode(
-        _vectors(data, towers, np.concatenate(items)),
+        item_vectors(data, towers, np.concatenate(items)),
         np.cumsum([0, *map(len, items)]),
         np.concatenate([user.times[last] for user in users]),
         np.array([user.at for user in users]),
         data.context.bags(pa.concat_batches([user.context for user in users])),
+        np.concatenate([user.types[last] for user in users]),
     )

@@ -14,24 +14,31 @@ CELLS_PER_ITEM, MAX_CELLS = 8, 2**23  # the size of each of the streaming estima
 def count_items(
     sequences: Sequences, shape: BatchShape, replay: float, seed: int
 ) -> pa.RecordBatch:
-    """For each item `row`: its `count` of events in the stream, and how many slices contain it.
+    """For each item `row`: its `events` in the stream, the `count` of those that draw it as a
+    negative, and how many slices contain one of these. An event of weight 0 draws no negative.
 
     A slice may start at any event, so one event lies in `span` possible slices. A repeat adds only
     those that lack the user's previous event of that item: with a span of 33, two events that
     are 2 apart give a `slice_counts` of 35.
     """
     events = sequences.events()
-    drawn = in_stream(sequences, events, replay, seed)
-    rows, inverse, counts = np.unique(events.items[drawn], return_inverse=True, return_counts=True)
-    added_slices = np.minimum(repeat_distances(events)[drawn], shape.span)
-    slice_counts = np.bincount(inverse, added_slices).astype(np.int64)
-    return pa.record_batch({"row": rows, "count": counts, "slice_counts": slice_counts})
+    events = events.take(in_stream(sequences, events, replay, seed))
+    rows, inverse, streamed = np.unique(events.items, return_inverse=True, return_counts=True)
+    drawn = np.flatnonzero(events.weights > 0)
+    added_slices = np.minimum(repeat_distances(events.take(drawn), drawn), shape.span)
+    counts = np.bincount(inverse[drawn], minlength=len(rows))
+    slice_counts = np.bincount(inverse[drawn], added_slices, len(rows)).astype(np.int64)
+    columns = {"row": rows, "events": streamed, "count": counts, "slice_counts": slice_counts}
+    return pa.record_batch(columns)
 
 
 def log_inclusion_probability(
     slice_counts: np.ndarray, events: int, rows: int, shape: BatchShape
 ) -> np.ndarray:
-    """log p_j. An item is absent only if every slice and every uniform draw misses it."""
+    """log p_j. An item is absent only if every slice and every uniform draw misses it.
+
+    `events` is the length of the stream.
+    """
     with np.errstate(divide="ignore"):
         slices = shape.slices * shape.span * np.log1p(-slice_counts / shape.span / max(events, 1))
         uniform = shape.uniform * np.log1p(-1 / np.float64(rows))

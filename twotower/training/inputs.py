@@ -1,9 +1,10 @@
 """What training is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from twotower.config.model import Train
+from twotower.event_types import EventTypes
 from twotower.store.folder import Folder
 from twotower.training.sampling import BatchShape
 
@@ -25,7 +26,9 @@ class TrainingInputs:
     sampling_seed: int
     """Differs from night to night, so that other users are replayed."""
     exclude_seen: bool
+    """Whether every event rules its item out. If not, own items get the repeat term."""
     as_of: int
     """Epoch microseconds."""
     checkpoint: Folder | None = None
     """A file that outlives a failed attempt."""
+    types: EventTypes = field(default_factory=EventTypes)

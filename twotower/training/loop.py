@@ -19,6 +19,7 @@ from twotower.training.batch_loss import BatchLoss
 from twotower.training.dataset import TrainingData
 from twotower.training.early_stopping import early_stopping_score
 from twotower.training.inputs import TrainingInputs
+from twotower.training.repeats import train_repeats
 from twotower.training.state import TrainingState
 from twotower.training.warm_start import inherit, inherit_accumulators
 from twotower.version.stats import TrainStats
@@ -42,8 +43,11 @@ def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
             state.load_checkpoint(inputs.checkpoint)
         resumed = len(state.scores)
         steps = _run_rounds(inputs, data, state)
+        repeat_requests = 0
         if out:
             _save(inputs, data, state.cpu(), out)
+            if not inputs.exclude_seen:
+                repeat_requests = train_repeats(inputs, data, state.best, out)
         return TrainStats(
             warm=inputs.parent is not None,
             events=len(data.events.items),
@@ -52,6 +56,7 @@ def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
             scores=state.scores,
             losses=[loss if math.isfinite(loss) else None for loss in state.losses],
             stop_users=len(data.early_stopping_users),
+            repeat_requests=repeat_requests,
             dim=inputs.dim,
             id_rows=len(data.features.ids),
             token_rows=len(data.features.vocabulary),
@@ -64,7 +69,7 @@ def _initial_state(
     inputs: TrainingInputs, data: TrainingData, parent: Towers | None
 ) -> TrainingState:
     torch.manual_seed(inputs.settings.seed)
-    towers = Towers(data.features, data.context, inputs.dim, data.hyperparameters)
+    towers = Towers(data.features, data.context, inputs.dim, data.hyperparameters, inputs.types)
     towers.item.initialise(data.items.vectors[:CENTRING_ROWS].astype(np.float32))
     towers.user.initialise()
     if parent:

@@ -32,15 +32,23 @@ class Popularity:
 
     @classmethod
     def fit(
-        cls, items: np.ndarray, times: np.ndarray, rows: int, hyperparameters: Hyperparameters
+        cls,
+        items: np.ndarray,
+        times: np.ndarray,
+        rows: int,
+        hyperparameters: Hyperparameters,
+        weights: np.ndarray | None = None,
     ) -> "Popularity":
+        """Each event counts by its weight, or else as 1."""
         sample = np.sort(times[:: len(times) // CHUNK + 1])
         starts = np.unique(sample[:: len(sample) // (PERIODS - 1) + 1])[1:]
         counts = csr_array((rows, len(starts) + 1), dtype=np.float32)
         for at in range(0, len(items), CHUNK):
             periods = np.searchsorted(starts, times[at : at + CHUNK], "right").astype(np.int32)
-            ones = np.ones(len(periods), np.float32)
-            counts += csr_array((ones, (items[at : at + CHUNK], periods)), counts.shape)
+            worth = (
+                np.ones(len(periods), np.float32) if weights is None else weights[at : at + CHUNK]
+            )
+            counts += csr_array((worth, (items[at : at + CHUNK], periods)), counts.shape)
         kernels = _kernels(counts.sum(0))
         mix = _best_mix(counts, kernels, hyperparameters.item_popularity_smoothing)
         forecast = np.tensordot(mix, kernels, 1).astype(np.float32)

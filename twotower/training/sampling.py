@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twotower.training.targets import is_readable
 from twotower.version.sequences import FlatEvents, Sequences
 
 MIN_BATCH_EVENTS, MAX_BATCH_EVENTS = 128, 1024
@@ -43,26 +44,27 @@ class BatchShape:
         return self.history + 1
 
 
-def repeat_distances(events: FlatEvents) -> np.ndarray:
+def repeat_distances(events: FlatEvents, positions: np.ndarray) -> np.ndarray:
     """For each event, how many events ago its user last had the same item.
 
-    One user's items [7, 8, 7, 7] give [NEVER, NEVER, 2, 1].
+    One user's items [7, 8, 7, 7] at `positions` [0, 1, 2, 5] of the stream give
+    [NEVER, NEVER, 2, 3].
     """
     pairs = events.users << 32 | events.items
     order = np.argsort(pairs, kind="stable")
     again = pairs[order[1:]] == pairs[order[:-1]]
     distances = np.full(len(pairs), NEVER, np.int32)
-    distances[order[1:][again]] = np.diff(order)[again]
+    distances[order[1:][again]] = np.diff(positions[order])[again]
     return distances
 
 
 def in_stream(sequences: Sequences, events: FlatEvents, replay: float, seed: int) -> np.ndarray:
     """Mark the events of users with a new event, and of a `replay` share of the other users.
 
-    Held-out events are never marked. The choice is a hash of the user and the seed, so counting
+    Only readable events are marked. The choice is a hash of the user and the seed, so counting
     and training agree on it however they split the table.
     """
-    trainable = ~events.held_out
+    trainable = is_readable(events)
     has_new = np.bincount(events.users[events.is_new & trainable], minlength=len(sequences)) > 0
     hashes = (sequences.keys ^ seed).view(np.uint64) * HASH_MULTIPLIER
     replayed = (hashes >> (64 - HASH_BITS)) < replay * 2**HASH_BITS

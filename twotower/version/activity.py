@@ -3,6 +3,7 @@
 Events are numbered in the order of time, and periods are measured in events and not in days, so
 that they mean the same on a quiet site and a busy one. `by_item` holds `item << 32 | number` for
 each event, sorted, so a binary search finds an item's events before any moment. So does `by_user`.
+Where types weigh differently, `weight_by_item` has the running sum of the weights in that order.
 """
 
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from twotower.arrays import concat_ranges, memory_map
+from twotower.event_types import EventTypes
 from twotower.version.files import ACTIVITY
 from twotower.version.sequences import read_sequences
 
@@ -18,14 +20,14 @@ MAX_EVENTS = 5_000_000
 LOW_32_BITS = 2**32 - 1
 
 
-def write_recent_events(version: Path, sequences: Path) -> None:
-    kept = [np.empty((3, 0), np.int64)]
+def write_recent_events(version: Path, sequences: Path, types: EventTypes) -> None:
+    kept = [np.empty((4, 0), np.int64)]
     for events in _events(sequences):
         kept.append(events)
         if sum(part.shape[1] for part in kept) > 2 * MAX_EVENTS:
             kept = [_newest(np.hstack(kept))]
     events = _newest(np.hstack(kept))
-    times, users, items = events[:, events[0].argsort(kind="stable")]
+    times, users, items, codes = events[:, events[0].argsort(kind="stable")]
     numbers = np.arange(len(times))
     arrays = {
         "times": times,
@@ -34,17 +36,24 @@ def write_recent_events(version: Path, sequences: Path) -> None:
         "by_user": np.sort(users << 32 | numbers),
         "by_item": np.sort(items << 32 | numbers),
     }
+    if types and len(times):
+        weights = types.weights[codes][arrays["by_item"] & LOW_32_BITS].astype(np.float64)
+        arrays["weight_by_item"] = np.append(0, (weights / weights.mean()).cumsum())
     (version / ACTIVITY).mkdir()
     for name, array in arrays.items():
         np.save(version / ACTIVITY / f"{name}.npy", array)
 
 
 def _events(folder: Path) -> Iterator[np.ndarray]:
-    """[3, events]: times, users and items. Held-out events would give the answers away."""
+    """[4, events]: times, users, items and types, of the events with a weight over 0.
+
+    Held-out events would give the answers away.
+    """
     first_user = 0
     for sequences in read_sequences(folder):
         events = sequences.events()
-        yield np.stack([events.times, first_user + events.users, events.items])[:, ~events.held_out]
+        events = events.take(~events.held_out & (events.weights > 0))
+        yield np.stack([events.times, first_user + events.users, events.items, events.types])
         first_user += len(sequences)
 
 
@@ -60,6 +69,8 @@ class RecentEvents:
             memory_map(version / ACTIVITY / f"{name}.npy")
             for name in ("times", "users", "items", "by_user", "by_item")
         )
+        weights = version / ACTIVITY / "weight_by_item.npy"
+        self._weight_by_item = memory_map(weights) if weights.exists() else None
 
     def __len__(self) -> int:
         return len(self.times)
@@ -69,11 +80,15 @@ class RecentEvents:
         return int(self.times.searchsorted(time))
 
     def counts(self, rows: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        """[rows, ends]: how many of the events numbered below each end are on each item."""
+        """[rows, ends]: how many of the events numbered below each end are on each item.
+
+        An event counts by its weight, as a multiple of the mean weight.
+        """
         positions = self.by_item.searchsorted(
             rows.astype(np.int64)[:, None] << 32 | np.append(0, ends)
         )
-        return positions[:, 1:] - positions[:, :1]
+        sums = positions if self._weight_by_item is None else self._weight_by_item[positions]
+        return sums[:, 1:] - sums[:, :1]
 
     def of_items(self, rows: np.ndarray, end: int, most: int) -> tuple[np.ndarray, np.ndarray]:
         return _latest(self.by_item, rows, end, most)

@@ -2,7 +2,7 @@
 
     key       int64    the hash of item_id
     item_id   string
-    count     int64    the item's events among those that training reads
+    count     int64    the item's events among those that training reads, if their weight is over 0
     log_p     double   the log of its chance of being among a batch's negatives
 
 Spark writes it. Reading needs only Arrow.

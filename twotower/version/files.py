@@ -18,6 +18,7 @@ USER_TOWER = tuple(
         "user-tokens.safetensors",
         "user-probes.parquet",
         "probes.safetensors",
+        "repeats.safetensors",
     )
 )
 
@@ -34,11 +35,12 @@ USER_IDS = "users.arrow"
 HISTORIES = "histories.arrow"
 RANKER = "ranker"
 ACTIVITY = "activity"
+REPEATS = "repeats"
 
 FOR_SERVING = (
     *USER_TOWER,
     *(VECTORS, UNLISTED, INDEX, INDEX_RECORD, SLOTS),
-    *(ITEM_IDS, FILTERS, LABELS, USER_IDS, HISTORIES, RANKER, ACTIVITY),
+    *(ITEM_IDS, FILTERS, LABELS, USER_IDS, HISTORIES, RANKER, ACTIVITY, REPEATS),
 )
 FOR_WARM_START = (TOWERS, CATALOG, SEQUENCES)
 KEPT_BY_REEMBED = (TOWERS, COUNTS, RANKER)

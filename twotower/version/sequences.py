@@ -6,6 +6,9 @@
     times        list<int64>    each event's time, in epoch microseconds
     new          list<bool>     true unless the towers of the warm start have trained on the event
     strays       list<int64>    the keys of the user's unmatched items: those in no catalogue
+    types        list<int8>     each event's code in EventTypes; only where the log has types
+    weights      list<float>    likewise, each event's weight
+    stray_types  list<int8>     likewise, the type of each of the strays
     holdout      string         the user's Holdout, or null
     held         int32          how many of the user's last events are held out from training
     context:NAME list<string>   each event's value of a context column
@@ -27,7 +30,9 @@ from twotower.columns import Role, input_columns
 from twotower.store.parts import batches
 
 EVENT_COLUMNS = ("items", "times", "new", "held")
-"""What `Sequences.events` reads."""
+"""What `Sequences.events` needs."""
+TYPE_COLUMNS = ("types", "weights")
+"""What it also reads, where the log has types."""
 
 
 class Holdout(StrEnum):
@@ -47,6 +52,12 @@ class FlatEvents(NamedTuple):
     times: np.ndarray
     is_new: np.ndarray
     held_out: np.ndarray
+    types: np.ndarray
+    weights: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> "FlatEvents":
+        """Some of the events, by a mask or by their positions."""
+        return FlatEvents(*(column[chosen] for column in self))
 
 
 class Sequences:
@@ -79,9 +90,12 @@ class Sequences:
             self.batch[name].flatten().to_numpy(False) for name in ("items", "times", "new")
         )
         first_held_out = lengths.cumsum() - self.batch["held"].to_numpy()
-        return FlatEvents(
-            users, items, times, is_new, np.arange(len(users)) >= first_held_out[users]
-        )
+        held_out = np.arange(len(users)) >= first_held_out[users]
+        if "types" in self.batch.schema.names:
+            types, weights = (self.batch[name].flatten().to_numpy() for name in TYPE_COLUMNS)
+        else:
+            types, weights = np.zeros(len(users), np.int8), np.ones(len(users), np.float32)
+        return FlatEvents(users, items, times, is_new, held_out, types, weights)
 
     def with_items(self, items: np.ndarray) -> pa.RecordBatch:
         """These rows, with another catalogue row for each event."""

@@ -6,6 +6,7 @@ from pyspark.sql import Column, DataFrame, Observation
 from pyspark.sql import functions as F
 
 from twotower.columns import Role, input_columns
+from twotower.event_types import EventTypes
 from twotower.spark import column
 from twotower.store.folder import Folder
 from twotower.version.key_order import in_key_order, key_of, part_count
@@ -23,26 +24,33 @@ def write_sequences(
     holdouts: Collection[Holdout],
     event_count: int,
     folder: Folder,
+    types: EventTypes,
 ) -> int:
     """Return the number of users.
 
-    `events` has user_id, item_id, row (null for an unknown item), time, new and the context.
-    A user of one of the `holdouts` holds out all the events of their last timestamp.
+    `events` has user_id, item_id, row (null for an unknown item), time, new, the context, and if
+    there are `types`, type (null for one that is left out). A user of one of the `holdouts` holds
+    out all the events from the timestamp of their last one with a weight over 0.
     """
     context = [each.stored for each in input_columns(events.columns, Role.CONTEXT)]
     # Events with equal times are put in an arbitrary order, so that there is none to learn.
     tie_breaker = F.xxhash64("user_id", "item_id", "time")
-    event = F.struct("time", tie_breaker, "row", "new", *map(column, context))
+    typed, target_time = [], F.col("time")
+    if types:
+        weight = F.lit(types.weights.tolist())[F.col("type").cast("int")].cast("float")
+        events = events.dropna(subset="type").withColumn("weight", weight)
+        typed, target_time = ["type", "weight"], F.when(F.col("weight") > 0, target_time)
+    event = F.struct("time", tie_breaker, "row", "new", *typed, *map(column, context))
     # A re-embed may list an item that is unknown tonight, and must then know who has had it.
-    unmatched_key = F.when(F.isnull("row"), key_of("item_id"))
+    stray = F.when(F.isnull("row"), F.struct(key_of("item_id").alias("key"), *typed))
     grouped = (
         events.dropna(subset=["user_id", "item_id"])
         .groupBy("user_id")
         .agg(
             F.sort_array(F.collect_list(F.when(F.isnotnull("row"), event))).alias("events"),
             # Over unmatched events too: what is held out must not depend on the catalogue.
-            F.max("time").alias("last_time"),
-            F.array_sort(F.collect_set(unmatched_key)).alias("unmatched"),
+            F.max(target_time).alias("last_time"),
+            F.array_sort(F.collect_set(stray)).alias("unmatched"),
         )
     )
     attributes = []
@@ -53,17 +61,26 @@ def write_sequences(
     def of_each_event(field: str) -> Column:
         return F.coalesce(F.col("events").getField(field), F.array())
 
+    def of_each_stray(field: str) -> Column:
+        return F.coalesce(F.col("unmatched").getField(field), F.array())
+
+    type_columns = [
+        of_each_event("type").alias("types"),
+        of_each_event("weight").alias("weights"),
+        of_each_stray("type").alias("stray_types"),
+    ]
     holdout = _holdout(holdouts)
-    last_basket = F.filter(of_each_event("time"), lambda time: time == F.col("last_time"))
+    held_out = F.filter(of_each_event("time"), lambda time: time >= F.col("last_time"))
     sequences = grouped.select(
         key_of("user_id").alias("key"),
         "user_id",
         of_each_event("row").alias("items"),
         of_each_event("time").alias("times"),
         of_each_event("new").alias("new"),
-        F.coalesce("unmatched", F.array()).alias("strays"),
+        of_each_stray("key").alias("strays"),
+        *(type_columns if types else ()),
         holdout.alias("holdout"),
-        F.when(holdout.isNotNull(), F.size(last_basket)).otherwise(0).alias("held"),
+        F.when(holdout.isNotNull(), F.size(held_out)).otherwise(0).alias("held"),
         *(of_each_event(name).alias(name) for name in context),
         *attributes,
     )

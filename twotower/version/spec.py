@@ -8,6 +8,7 @@ A field that is added here needs a default, which says how versions without it w
 from pydantic import BaseModel, JsonValue
 
 from twotower.columns import InputColumn, Role
+from twotower.event_types import EventTypes
 
 
 class EventSelection(BaseModel, frozen=True):
@@ -18,6 +19,9 @@ class EventSelection(BaseModel, frozen=True):
     time: str
     where: dict[str, JsonValue]
     window_days: int | None
+    type: str | None = None
+    types: dict[str, float] = {}
+    """Each type's weight. Events of any other type were left out."""
 
 
 class PinnedEncoder(BaseModel, frozen=True):
@@ -36,7 +40,7 @@ class TowerSpec(BaseModel, frozen=True):
     """The events' context columns, then the columns of the users' table."""
     encoders: dict[Role, PinnedEncoder]
     exclude_seen: bool
-    """Whether the loss leaves out the items that a user has had."""
+    """Whether no item comes back to a user who has had it. If one may, there is a repeat term."""
     ranker_holdout: bool
     """Whether training leaves out the events that a ranker learns from."""
     dim: int | None
@@ -55,10 +59,14 @@ class Spec(BaseModel, frozen=True):
     """The columns that a request's `where` may name."""
     timezone: str
     """Of a time in `where` that names no zone."""
-    exclude_seen: bool
-    """For a request that does not say."""
+    exclude_seen: bool | list[str]
+    """For a request that does not say. A list has the types that rule an item out."""
     candidates: int
     """How many retrieved items ranking and diversity choose from. A request may say otherwise."""
+
+    @property
+    def types(self) -> EventTypes:
+        return EventTypes(self.towers.events.types)
 
     @property
     def labelled(self) -> list[InputColumn]:

@@ -82,6 +82,8 @@ class TrainStats(BaseModel, frozen=True):
     """Each round's mean loss. JSON has no NaN, so a loss that diverged is stored as None."""
     stop_users: int
     """How many users have events held out for early stopping."""
+    repeat_requests: int = 0
+    """How many past requests the repeat term was fitted to. With 0, the version has no such term."""
     dim: int
     id_rows: int
     token_rows: int

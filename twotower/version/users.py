@@ -4,7 +4,7 @@ They hold the `sequences` table again, without what only training reads, in the 
 """
 
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
@@ -32,6 +32,14 @@ class History:
     context: dict[InputColumn, Any] = field(default_factory=dict)
     listed_since: np.ndarray = field(default_factory=_no_rows)
     """Items that the user had before any catalogue listed them. They only count as seen."""
+    types: np.ndarray | None = None
+    """Each event's code in `EventTypes`. Without them, all events are of the heaviest type."""
+    listed_since_types: np.ndarray | None = None
+
+    def take(self, chosen: np.ndarray) -> "History":
+        """Only some of the events."""
+        times, types = (None if each is None else each[chosen] for each in (self.times, self.types))
+        return replace(self, rows=self.rows[chosen], times=times, types=types)
 
 
 def write_users(version: Path, sequences: Path, item_keys: np.ndarray) -> None:
@@ -41,19 +49,24 @@ def write_users(version: Path, sequences: Path, item_keys: np.ndarray) -> None:
     stored = read_schema(sequences)
     attributes = input_columns(stored.names, Role.CATEGORICAL, Role.NUMERIC)
     names = ["items", "times", *(column.stored for column in attributes)]
+    has_types = "types" in stored.names
+    names += ["types", "stray_types"] if has_types else []
     schema = pa.schema([("also", pa.list_(pa.int32())), *map(stored.field, names)])
     with pa.ipc.new_file(str(version / files.HISTORIES), schema) as writer:
         for batch in batches(sequences, ["strays", *names]):
-            columns = [_as_rows(batch["strays"], item_keys), *batch.select(names).columns]
+            rows = find(item_keys, batch["strays"].flatten().to_numpy()).astype(np.int32)
+            columns = [_listed_now(batch["strays"], rows, rows), *batch.select(names).columns]
+            if has_types:
+                codes = batch["stray_types"].flatten().to_numpy()
+                columns[-1] = _listed_now(batch["strays"], codes, rows)
             writer.write_batch(pa.record_batch(columns, schema=schema))
 
 
-def _as_rows(unmatched_keys: pa.ListArray, item_keys: np.ndarray) -> pa.ListArray:
-    """Each user's unmatched items as rows, as far as the catalogue has them by now."""
-    rows = find(item_keys, unmatched_keys.flatten().to_numpy()).astype(np.int32)
+def _listed_now(unmatched_keys: pa.ListArray, values: np.ndarray, rows: np.ndarray) -> pa.ListArray:
+    """A value for each of a user's unmatched items that has a row in the catalogue by now."""
     users = unmatched_keys.value_parent_indices().to_numpy()[rows >= 0]
     offsets = users.searchsorted(np.arange(len(unmatched_keys) + 1))
-    return pa.ListArray.from_arrays(offsets, rows[rows >= 0])
+    return pa.ListArray.from_arrays(offsets, values[rows >= 0])
 
 
 class Histories:
@@ -61,7 +74,8 @@ class Histories:
         self.ids = Ids(version / files.USER_IDS)
         self._batches = map_batches(version / files.HISTORIES)
         self._starts = [0, *accumulate(map(len, self._batches))]
-        self._attributes = input_columns(self._batches[0].schema.names) if self._batches else []
+        names = self._batches[0].schema.names if self._batches else []
+        self._attributes, self._has_types = input_columns(names), "types" in names
 
     def __len__(self) -> int:
         return self._starts[-1]
@@ -72,14 +86,16 @@ class Histories:
 
     def history(self, row: int) -> History:
         number = bisect_right(self._starts, row) - 1
-        cells = (column[row - self._starts[number]] for column in self._batches[number].columns)
-        listed_since, items, times, *attributes = cells
+        batch, position = self._batches[number], row - self._starts[number]
+
+        def values(name: str) -> np.ndarray:
+            return batch[name][position].values.to_numpy()
+
         return History(
-            items.values.to_numpy(),
-            times.values.to_numpy(),
-            {
-                column: cell.as_py()
-                for column, cell in zip(self._attributes, attributes, strict=True)
-            },
-            listed_since.values.to_numpy(),
+            rows=values("items"),
+            times=values("times"),
+            context={each: batch[each.stored][position].as_py() for each in self._attributes},
+            listed_since=values("also"),
+            types=values("types") if self._has_types else None,
+            listed_since_types=values("stray_types") if self._has_types else None,
         )

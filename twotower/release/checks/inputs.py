@@ -30,7 +30,6 @@ def catalog_checks(new: PrepareStats, live: PrepareStats, limit: float) -> list[
         size,
         Check(name="filled columns", passed=not filled, message=filled or "none fell sharply"),
         Check(name="filter columns", passed=not true, message=true or "none fell sharply"),
-        _left_out(new.events, live.events, limit),
     ]
 
 
@@ -74,10 +73,10 @@ def _fallen(
     return "; ".join(dict.fromkeys(found))
 
 
-def _left_out(new: EventStats, live: EventStats, limit: float) -> Check:
+def left_out(new: EventStats, live: EventStats, limit: float) -> Check:
     def shares(events: EventStats) -> tuple[float, float]:
-        left_out = sum(events.left_out.values())
-        return left_out / (events.count + left_out), 1 - events.on_listed_items / events.count
+        rows = sum(events.left_out.values())
+        return rows / (events.count + rows), 1 - events.on_listed_items / events.count
 
     (out, unlisted), (live_out, live_unlisted) = shares(new), shares(live)
     # Withdrawing a fifth of the items may well withdraw far more than a fifth of the events.

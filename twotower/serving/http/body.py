@@ -1,7 +1,7 @@
 """The JSON of the HTTP interface, and its limits. The body's fields are those of `Request`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
@@ -16,6 +16,8 @@ JSON_TYPES: dict[ValueKind, Any] = {
     ValueKind.ID_SET: list[str],
     ValueKind.TIME: str,
     ValueKind.TIMES: list[str],
+    ValueKind.TYPES: list[str | float],
+    ValueKind.FLAG_OR_TYPES: bool | list[str | float],
     ValueKind.COUNT: int,
     ValueKind.POSITIVE: int,
     ValueKind.SHARE: float,
@@ -31,7 +33,7 @@ def _field(name: str) -> Any:
     limits: dict[str, Any] = {}
     if json_type is int:
         limits = {"le": option.http_limit}
-    elif json_type == list[str]:
+    elif get_origin(json_type) is list:
         limits = {"max_length": option.http_limit, "fail_fast": True}
     described = Field(default, description=option.help, **limits)
     return (json_type | None if default is None else json_type), described
@@ -69,7 +71,7 @@ def parse_request(content: bytes, scorer: Scorer | None) -> Request:
         raise InputError(f"{name:.60}: {problem['msg']}.") from None
     for name, value in given.items():
         limit = OPTIONS[name].http_limit
-        if limit and isinstance(value, dict) and (count := _count_values(value)) > limit:
+        if limit and isinstance(value, dict | list) and (count := _count_values(value)) > limit:
             raise InputError(f"{name}: found {count:,} values. Give {limit:,} at most.")
     request = Request(**given, scorer=scorer)
     # The work of these stages grows faster than k.

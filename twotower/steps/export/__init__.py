@@ -11,7 +11,7 @@ from twotower.columns import ColumnType
 from twotower.config import Config
 from twotower.errors import InputError
 from twotower.run import Run
-from twotower.serving.checks import check_caps, checked_context, typed_conditions
+from twotower.serving.checks import check_caps, checked_context, ruling_out, typed_conditions
 from twotower.serving.request import EXPORT_K, LIST_OPTIONS, Request, request_of
 from twotower.steps.export.folder import delete_abandoned_drafts, discard, read_marker
 from twotower.store.checksums import digest
@@ -37,6 +37,7 @@ def check_export(config: Config, spec: Spec, types: Mapping[str, ColumnType]) ->
             typed_conditions(request.where, spec, types)
             checked_context(request.context, spec)
             check_caps(request.max_per, spec)
+            ruling_out(request.exclude_seen, spec.exclude_seen, spec.types)
         except InputError as error:
             raise InputError(f"[export] {error}") from None
 

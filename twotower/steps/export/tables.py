@@ -23,7 +23,15 @@ from twotower.version.store import Store
 PART_USERS = 50_000
 BATCH_ITEMS = 100_000  # results in memory at a time
 PART_FLOATS = 1 << 25
-REASON = pa.struct({"item_id": pa.string(), "shared": pa.map_(pa.string(), pa.list_(pa.string()))})
+REASON = pa.struct(
+    {
+        "item_id": pa.string(),
+        "shared": pa.map_(pa.string(), pa.list_(pa.string())),
+        "count": pa.int64(),
+        "by_type": pa.map_(pa.string(), pa.int64()),
+        "text": pa.string(),
+    }
+)
 
 
 def export_lists(

@@ -73,6 +73,8 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
     spec = configured.model_copy(
         update={"towers": base.spec.towers, "candidates": base.spec.candidates}
     )
+    if configured.types.by_name != base.spec.types.by_name:  # its list may name other types
+        spec = spec.model_copy(update={"exclude_seen": base.spec.exclude_seen})
     if changed := [key for key, value in configured.towers if value != getattr(spec.towers, key)]:
         log.warning(
             "A re-embed keeps its towers, so the next night applies: %s.", ", ".join(changed)

@@ -25,11 +25,13 @@ def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:
             time=events.time,
             where=events.model_dump(mode="json")["where"],
             window_days=events.window_days,
+            type=events.type,
+            types=events.types,
         ),
         item_columns=_item_columns(catalog) if catalog else [],
         user_columns=user_columns,
         encoders=encoders,
-        exclude_seen=settings.serve.exclude_seen,
+        exclude_seen=settings.exclude_seen is True,
         ranker_holdout=settings.rank is not None,
         dim=settings.model.dim,
         logq=train.logq,
@@ -41,7 +43,7 @@ def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:
         towers=towers,
         filters=list(dict.fromkeys(catalog.filterable)) if catalog else [],
         timezone=catalog.timezone if catalog else "UTC",
-        exclude_seen=settings.serve.exclude_seen,
+        exclude_seen=settings.exclude_seen,
         candidates=(settings.rank or Rank()).candidates,
     )
 

@@ -74,7 +74,9 @@ def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     holdouts = [Holdout.EARLY_STOPPING, Holdout.GATE]
     if plan.spec.towers.ranker_holdout:
         holdouts.append(Holdout.RANKER)
-    written = write_sequences(matched, users, holdouts, described.count, version / files.SEQUENCES)
+    written = write_sequences(
+        matched, users, holdouts, described.count, version / files.SEQUENCES, plan.spec.types
+    )
     return PrepareStats(catalog=catalog, events=described, users=written)
 
 
@@ -114,6 +116,11 @@ def _stored_table(run: Run, version: str, name: str, scratch: Folder) -> DataFra
 
 def _no_match(run: Run, events: DataFrame, listed: DataFrame) -> InputError:
     source, catalog = run.settings.events, run.settings.catalog
+    if "type" in events.columns and events.dropna(subset="type").isEmpty():
+        return InputError(
+            f"{source.name}: no event has a {source.type} of {', '.join(source.types)}.\n"
+            "Check that [events] type names the right column, and types the values in it."
+        )
     complete = events.dropna(subset=[c for c in ("user_id", "item_id") if c in events.columns])
     if (event := complete.first()) is None or catalog is None:
         return InputError(

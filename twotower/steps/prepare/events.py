@@ -47,12 +47,15 @@ def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | Non
 def describe_events(matched: DataFrame, as_of: datetime) -> EventStats | None:
     """None if no event has both a user and a listed item."""
     has_user, has_item = F.isnotnull("user_id"), F.isnotnull("item_id")
-    kept = has_user & F.isnotnull("row")
+    has_type = F.isnotnull("type") if "type" in matched.columns else F.lit(True)
+    kept = has_user & has_type & F.isnotnull("row")
     left_out = {
         "no user": ~has_user,
         "no item": has_user & ~has_item,
-        "item never in the catalogue": has_user & has_item & ~kept,
+        "item never in the catalogue": has_user & has_item & has_type & ~kept,
     }
+    if "type" in matched.columns:
+        left_out["type not in [events] types"] = has_user & has_item & ~has_type
     hour = F.floor(F.col("time") / HOUR)
     recent_hour = F.when(hour >= to_micros(as_of) // HOUR - RECENT_HOURS, hour)
     hours = (

@@ -5,9 +5,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pyarrow as pa
+
 from twotower.columns import ColumnType
 from twotower.config.inputs import Catalog, Events, Source, Users
+from twotower.event_types import EventTypes
 from twotower.tables.init import guess
+from twotower.tables.init.event_types import TypeColumn, find_types
 from twotower.tables.init.sample import ROWS, Sample
 from twotower.tables.names import quote
 from twotower.tables.spelling import Spelling, column_formats
@@ -59,7 +63,10 @@ def draft(events: Events, catalog: Catalog | None, users: Users | None, folder: 
     user, item, time = found.values()
     out.set("store", "store", "where versions are kept: a folder or an object-store URL")
     out.start(events, folder)
+    free = [name for name in log.names if name not in found.values()]
+    typed = find_types(log, free)
     _events(out, log, found)
+    _types(out, log, free, typed)
     if items:
         out.start(items.source, folder)
         _attributes(out, items, key, "item")
@@ -72,11 +79,22 @@ def draft(events: Events, catalog: Catalog | None, users: Users | None, folder: 
         out.start(users, folder)
         _attributes(out, people, key, "user")
         _check_ids(out, log, user, people, key, "user")
-    share = guess.repeat_share(log, user, item, time) if user and item and time else 0
+    among = _heaviest_events(log, typed) if typed else None
+    share = guess.repeat_share(log, user, item, time, among) if user and item and time else 0
     if share >= COMMON_REPEATS:
         out.lines += ["", "[serve]"]
-        out.set("exclude_seen", False, f"{share:.0%} of the sampled events repeat a user's item")
+        events_of = "events of the heaviest type" if typed else "events"
+        out.set(
+            "exclude_seen", False, f"{share:.0%} of the sampled {events_of} repeat a user's item"
+        )
     return out
+
+
+def _heaviest_events(log: Sample, typed: TypeColumn) -> pa.Array:
+    """A purchase after a view is no repeat, so only these count as such."""
+    types = EventTypes(typed.weights)
+    codes = types.codes(log.text(typed.name).fill_null("").to_pylist())
+    return pa.array((codes >= 0) & types.is_heaviest[codes])
 
 
 def _event_columns(log: Sample) -> dict[str, str | None]:
@@ -123,13 +141,31 @@ def _events(out: Draft, log: Sample, found: dict[str, str | None]) -> None:
             f"{quote(time)} holds days, and the times of day in {quote(clock)} are not used, so a "
             "day's events have no order. Name a column that holds both as `time` in [events]."
         )
-    kind, amount = guess.by_name(log.names, guess.KINDS), guess.by_name(log.names, guess.AMOUNTS)
+
+
+def _types(out: Draft, log: Sample, free: list[str], typed: TypeColumn | None) -> None:
+    """The keys of [events] for the `free` columns: those that are not the user, item or time."""
+    if typed:
+        out.set("type", typed.name)
+        out.set("types", typed.weights, "each one's worth; 0 is only history, below 0 a dislike")
+        if typed.unknown:
+            names = ", ".join(map(quote, typed.unknown))
+            out.undecided.append(
+                f"How much {names} in {quote(typed.name)} is worth: `types` in [events]."
+            )
+    unused = [name for name in free if not typed or name != typed.name]
+    kind, amount = (
+        guess.by_name(unused, ["status", *guess.KINDS]),
+        guess.by_name(unused, guess.AMOUNTS),
+    )
     if kind and len(kinds := Counter(log.examples(kind))) > 1:
         common = [value for value, _ in kinds.most_common(5)]
         out.set("# where", {kind: common}, "keep only some kinds of event")
     elif amount and any(value.startswith("-") for value in log.examples(amount)):
         question = f"Whether to leave out events with a negative {quote(amount)}"
         out.ask("where", {amount: {"gt": 0}}, f"{question}: `where` in [events].")
+    if unused:
+        out.lines.append(f"# Not used: {', '.join(map(quote, unused))}")
 
 
 def _attributes(out: Draft, table: Sample, key: str | None, noun: str) -> None:

@@ -27,7 +27,8 @@ USER += ["uid", "sessionid"]
 ITEM = _ids("item product article stock movie book song track video listing content sku")
 ITEM += ["asin", "parentasin", "isbn", "ean", "upc", "iid"]
 TIME = ["timestamp", "eventtime", "eventtimestamp", "datetime", "ts", "createdat", "time", "date"]
-KINDS = ["eventtype", "event", "eventname", "action", "type", "behavior", "behaviour", "status"]
+KINDS = ["eventtype", "event", "eventname", "action", "type", "behavior", "behaviour"]
+KINDS += ["behaviortype", "actiontype", "interactiontype", "interaction"]
 AMOUNTS = ["quantity", "qty"]
 KNOWN = [*USER, *ITEM, *TIME, "id", "title", "name", "description", "price", "category"]
 
@@ -94,10 +95,13 @@ def shared_ids(events: Sample, name: str, table: Sample, key: str) -> float:
     return float(pc.mean(pc.is_in(ours, normalise_ids(table.text(key)))).as_py() or 0)
 
 
-def repeat_share(events: Sample, user: str, item: str, time: str) -> float:
-    """The share of events in which a user comes back to an item at another time."""
+def repeat_share(
+    events: Sample, user: str, item: str, time: str, among: pa.Array | None = None
+) -> float:
+    """The share of events, or of those marked, in which a user comes back to an item later."""
     names = {"user": user, "item": item, "time": time}
-    rows = pa.table({role: events.text(name) for role, name in names.items()}).drop_null()
+    rows = pa.table({role: events.text(name) for role, name in names.items()})
+    rows = (rows if among is None else rows.filter(among)).drop_null()
     visits = rows.group_by(list(names)).aggregate([])
     pairs = visits.group_by(["user", "item"]).aggregate([])
     return 1 - len(pairs) / len(visits) if len(visits) else 0.0
