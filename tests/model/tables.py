@@ -26,7 +26,7 @@ def catalog_table(items):
 
 
 def sequences_table(events, catalog, users=None, holdouts=("stop", "gate"), types=None):
-    """`events` has user_id, item_id, time (epoch microseconds), maybe new, type and context:NAME."""
+    """`events` has user_id, item_id, time (microseconds), maybe new, type and context:NAME."""
     rows = pd.Series(catalog["row"].to_numpy(), catalog["item_id"].to_pylist())
     events = events.sample(frac=1, random_state=0)
     events = events.assign(key=keys(events.user_id), row=events.item_id.map(rows))

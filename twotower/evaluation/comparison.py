@@ -47,7 +47,7 @@ class Comparison:
         return list(map(self.candidate.items.names, tops))
 
     def recalls(self, lists: ItemLists) -> np.ndarray:
-        """Each user's recall@k, scaled so that in the mean a user counts by their heaviest target."""
+        """Each user's recall@k, scaled so that in a mean they count by their heaviest target."""
         weights = [user.weights for user in self.users]
         recalls = np.array(list(map(weighted_recall, lists, self._targets, weights)))
         heaviest = np.array([each.max() for each in weights], float)

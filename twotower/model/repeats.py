@@ -2,7 +2,7 @@
 
 The towers give the chance of each item that is new to a user as exp(score) / Z. The network gives
 the log of the odds of one own item against all new items together. Adding log Z to that puts an own
-item on the towers' scale, so both kinds share one list. Z is estimated from a fixed sample of items.
+item on the towers' scale, so both kinds share one list. Z is estimated from a sample of items.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""The events before the as-of: user_id, item_id, time in epoch microseconds, type, and the context."""
+"""The events before the as-of: user_id, item_id, time in epoch microseconds, type and context."""
 
 from collections import Counter
 from datetime import datetime

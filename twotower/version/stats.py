@@ -83,7 +83,7 @@ class TrainStats(BaseModel, frozen=True):
     stop_users: int
     """How many users have events held out for early stopping."""
     repeat_requests: int = 0
-    """How many past requests the repeat term was fitted to. With 0, the version has no such term."""
+    """How many past requests the repeat term was fitted to. With 0, there is no such term."""
     dim: int
     id_rows: int
     token_rows: int

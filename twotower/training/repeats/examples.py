@@ -71,7 +71,7 @@ def examples_of(
 
 
 def _batches(requests: PastRequests) -> list[np.ndarray]:
-    """The user tower takes histories that all have times or all lack them, and pads their lengths."""
+    """The user tower pads a batch to one length, and needs times for all of it or for none."""
     by_length = np.argsort(requests.cuts - requests.starts, kind="stable")
     kinds = (by_length[requests.timed[by_length] == timed] for timed in (True, False))
     size = REQUESTS_PER_BATCH
