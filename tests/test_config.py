@@ -4,6 +4,7 @@ from twotower.config import load_config
 from twotower.errors import InputError
 
 SMALLEST = 'store = "store"\n[events]\npath = "in/events.csv"\n'
+TYPED = SMALLEST + 'type = "event"\n'
 
 
 def load(folder, text):
@@ -28,6 +29,15 @@ def test_the_file_is_found_by_the_environment_or_the_current_folder(tmp_path, mo
 
 
 @pytest.mark.parametrize(
+    ("serve", "expected"),
+    [("", ["buy", "gift"]), ("exclude_seen = true", True), ('exclude_seen = ["VIEW"]', ["view"])],
+)
+def test_with_types_only_the_heaviest_rule_an_item_out_by_default(tmp_path, serve, expected):
+    text = f"{TYPED}types = {{ view = 1, Gift = 6, buy = 6, return = -9 }}\n[serve]\n{serve}"
+    assert load(tmp_path, text).exclude_seen == expected
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         (SMALLEST + 'usr = "u"', r"unknown key events\.usr\. Did you mean user\?"),
@@ -35,6 +45,12 @@ def test_the_file_is_found_by_the_environment_or_the_current_folder(tmp_path, mo
         (SMALLEST + "[trian]", r"unknown key trian\. Did you mean train\?"),
         (SMALLEST + '[train]\nlogq = "yes"', r"train\.logq: .*'counts', 'streaming' or 'none'"),
         ('[events]\npath = "x"', "store is missing"),
+        (SMALLEST + 'type = "event"', "events: type needs types"),
+        (SMALLEST + "types = { view = 1 }", "events: types needs type"),
+        (TYPED + "types = { view = 0, return = -1 }", "needs a weight over 0"),
+        (TYPED + "types = { 4.5 = 1 }", 'needs quotes: "4.5"'),
+        (TYPED + 'types = { 4 = 1, "4.0" = 2 }', '"4.0" is blank, or another spelling'),
+        (TYPED + 'types = { a = 1 }\n[serve]\nexclude_seen = ["b"]', '"b", which is not in events'),
         ("store = store", "not valid TOML.*line 1"),
         (SMALLEST.replace('"store"', '"s3://key:secret@bucket"'), "store: .* credentials"),
     ],

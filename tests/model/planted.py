@@ -9,9 +9,13 @@ import pyarrow as pa
 
 from tests.model.tables import catalog_table, make_inputs, sequences_table
 from twotower.model.towers import ItemEncoder, UserEncoder
+from twotower.serving.repeats import open_repeat_term
+from twotower.serving.user_vectors import encode_users
 from twotower.training import loop
 from twotower.training.inputs import TrainingInputs
+from twotower.version.repeats import write_repeat_items
 from twotower.version.stats import TrainStats
+from twotower.version.users import History
 
 MINUTE = 60 * 10**6
 DAY = 1440 * MINUTE
@@ -54,9 +58,28 @@ class Trained:
 
     def __post_init__(self):
         self.ids = np.array(self.catalog["item_id"].to_pylist(), int)
-        self.vectors = ItemEncoder(self.folder).embed(self.catalog)[np.argsort(self.ids)]
+        self.rows = np.argsort(self.ids)
+        embedded = ItemEncoder(self.folder).embed(self.catalog)
+        self.vectors, self.stored = embedded[self.rows], embedded.astype(np.float16)
         self.ids = np.sort(self.ids)
         self.users = UserEncoder(self.folder)
+        write_repeat_items(self.folder.parent, self.folder, self.catalog["key"].to_numpy())
+        self.repeats = open_repeat_term(self.folder.parent, self.stored, self.users.types)
+
+    def ranking(self, history, times=None, types=None, at=None):
+        """All items, best first, with the repeat term and the dislikes as a request has them."""
+        asked = History(
+            self.rows[np.searchsorted(self.ids, history)],
+            None if times is None else np.array(times, np.int64),
+            types=types and self.users.types.codes(types),
+        )
+        now = [self.inputs.as_of if at is None else at]
+        [user] = encode_users(self.users, self.stored, [asked], now)
+        scores = self.stored @ user.query
+        if self.repeats and len(history):
+            [own] = self.repeats.own_hits([asked], now, [user])
+            scores[own.rows] = own.scores
+        return self.ids[np.argsort(-scores[self.rows])].tolist()
 
     def user(self, history, times=None, at=None, context=None):
         return self.users.encode(
@@ -75,7 +98,7 @@ class Trained:
 
 def trained(folder, events, items, users=None, holdouts=("stop", "gate"), **settings):
     catalog = catalog_table(items)
-    sequences = sequences_table(events, catalog, users, holdouts)
+    sequences = sequences_table(events, catalog, users, holdouts, settings.get("types"))
     return run(make_inputs(folder, catalog, sequences, **{"epochs": 3} | settings), folder, catalog)
 
 

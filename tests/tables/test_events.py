@@ -160,3 +160,12 @@ def test_a_key_may_be_missing_from_some_json_files_but_not_from_all(read, tmp_pa
     assert 'no column "os/kind"' in refusal(read.events, tmp_path, context=["os/kind"])
     save(tmp_path / "b.jsonl", json.dumps(event | {"os/kind": "iOS"}))
     assert {row[3] for row in read.events(tmp_path, context=["os/kind"])} == {"iOS", None}
+
+
+def test_a_type_has_one_spelling_and_one_that_is_not_named_is_null(read, tmp_path):
+    cells = ["4", "4.0", "4.50", " Like", "40", ""]
+    rows = "".join(f"\n{user},a,2024-05-01,{cell}" for user, cell in enumerate(cells))
+    save(tmp_path / "a.csv", f"{HEAD},stars{rows}")
+    save(tmp_path / "b.parquet", one_event("6", stars=[4.0]))
+    found = read.events(tmp_path, type="stars", types={"LIKE": 2, "4.5": 2, "4": 1})
+    assert [row[3] for row in found] == [0, 0, 1, 2, None, None, 0]

@@ -224,3 +224,26 @@ def test_it_needs_no_spark_and_writes_paths_that_move_with_the_folder(tmp_path):
     )
     assert 'path = "e.csv"' in (tmp_path / "twotower.toml").read_text()
     assert not {"pyspark", "torch"} & set(done.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("column", "expected", "questions"),
+    [
+        ("what", {"Page View": 1, "add_to_cart": 3, "remove_from_cart": 0, "Purchase": 6}, 0),
+        ("event", {"order": 6, "order_returned": -6, "poke": 1}, 1),
+        ("rating", {"1.0": -2, "2.0": -1, "3.0": 0, "3.5": 1, "5.0": 2}, 0),
+        ("rating", {"0": 0, "2": -2, "6": 0, "7": 1, "10": 2}, 0),
+    ],
+)
+def test_a_column_of_types_gets_a_table(init, tmp_path, column, expected, questions):
+    """One user does everything to one item. That is no repeat, since they buy it only once."""
+    rows = (f"1,a,2024-05-0{day + 1},{value},web,{day}\n" for day, value in enumerate(expected))
+    events = f"user_id,item_id,timestamp,{column},device,price\n{''.join(rows)}"
+    config, undecided = init({"e.csv": events})
+    assert (config.events.type, len(undecided), config.serve.exclude_seen) == (
+        column,
+        questions,
+        None,
+    )
+    assert config.events.types == {k.lower().removesuffix(".0"): v for k, v in expected.items()}
+    assert '# Not used: "device", "price"' in (tmp_path / "twotower.toml").read_text()

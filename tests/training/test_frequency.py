@@ -12,19 +12,24 @@ from twotower.training.sampling import BatchShape
 BATCHES = 3000
 
 
-@pytest.fixture(scope="module")
-def draws(tmp_path_factory):
-    """The candidates of many real batches, from a log in which users repeat themselves."""
+@pytest.fixture(
+    scope="module", params=[None, {"view": 0, "buy": 3, "return": -3}], ids=["", "types"]
+)
+def draws(tmp_path_factory, request):
+    """The negatives of many real batches, from a log in which users repeat themselves."""
     folder, random = tmp_path_factory.mktemp("draws"), np.random.default_rng(0)
     who = np.repeat(np.arange(1500), 12)
     favourites = random.zipf(1.3, (1500, 6)) % 1000
     events = log(who, favourites[who, random.integers(6, size=len(who))], np.arange(len(who)))
+    events["type"] = random.choice(["view", "buy", "return"], len(who), p=[0.3, 0.67, 0.03])
     catalog = catalog_table(plain_items(4000))
-    inputs = make_inputs(folder, catalog, sequences_table(events, catalog))
+    sequences = sequences_table(events, catalog, types=request.param)
+    inputs = make_inputs(folder, catalog, sequences, types=request.param)
     data = dataset.load(inputs, folder / "scratch", None)
     batch_loss = BatchLoss(inputs, data, Towers(data.features, data.context, inputs.dim), None)
     starts = random.integers(len(data.events.items), size=(BATCHES, inputs.shape.slices))
-    return data.items, [batch_loss.candidates(batch_loss.positions(s), random)[0] for s in starts]
+    batches = (batch_loss.candidates(batch_loss.positions(s), random) for s in starts)
+    return data.items, [rows[is_negative] for rows, _, is_negative in batches]
 
 
 def test_p_matches_how_often_an_item_is_drawn(draws):

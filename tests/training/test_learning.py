@@ -98,5 +98,5 @@ def test_repeats_are_learned_where_seen_items_stay_in(tmp_path):
     who = np.repeat(np.arange(300), 10)
     staples = random.integers(120, size=(300, 2))[who, random.integers(2, size=3000)]
     events = log(who, staples, random.integers(30 * DAY, size=3000))
-    model = trained(tmp_path, events, titled_items(), exclude_seen=False, epochs=8)
-    assert set(np.argsort(-model.vectors @ model.user([17, 42, 17, 42]))[:2]) == {17, 42}
+    model = trained(tmp_path, events, titled_items(), exclude_seen=False, epochs=1)
+    assert set(model.ranking([17, 42, 17, 42])[:2]) == {17, 42}

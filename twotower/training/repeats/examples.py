@@ -19,7 +19,7 @@ from twotower.version.sequences import FlatEvents
 REQUESTS_PER_BATCH = 256
 UNTAKEN_PER_REQUEST = 48  # about this many of the own items that were not taken are kept
 MIN_TARGET_WEIGHT = 0.02  # as a share of the request's heaviest target; less counts as not taken
-HORIZONS = 1.0  # a target's weight falls by a factor of e over this many horizons
+ENDED_SESSION = 0.25  # the weight of a session in which the user takes nothing more
 
 
 class Examples(NamedTuple):
@@ -99,14 +99,18 @@ def _targets(
     An item counts once, by its heaviest coming event, and for less the longer that is after the
     request's first target. All of a request's targets together weigh as much as the heaviest, so
     that a large basket counts no more than a small one.
+
+    Just after an event, a target must also come within the session. Otherwise a weekly shopper's
+    milk would be due again at once, since it is in the very next basket.
     """
     events, lengths = requests.events, (requests.ends - requests.cuts)[batch]
     positions = concat_ranges(requests.cuts[batch], lengths)
     is_target = events.weights[positions] > 0
     positions, owners = positions[is_target], np.arange(len(batch)).repeat(lengths)[is_target]
+    horizons = requests.horizons[batch]
     firsts = owners.searchsorted(np.arange(len(batch)))
     delays = events.times[positions] - events.times[positions[firsts]][owners]
-    weights = events.weights[positions] * np.exp(-delays / (HORIZONS * requests.horizon))
+    weights = events.weights[positions] * np.exp(-delays / horizons[owners])
     heaviest = np.maximum.reduceat(weights, firsts)
     counted = weights >= MIN_TARGET_WEIGHT * heaviest[owners]
     keys, inverse = np.unique(
@@ -116,7 +120,10 @@ def _targets(
     np.maximum.at(by_item, inverse, weights[counted])
     by_item *= (heaviest / np.bincount(keys >> 32, by_item))[keys >> 32]
     found = find(keys, own.owners << 32 | own.rows)
-    return by_item[found] * (found >= 0), heaviest
+    waits = (events.times[positions[firsts]] - requests.at[batch]) * requests.just_after[batch]
+    in_time = np.exp(-waits / horizons)
+    taken = by_item[found] * (found >= 0) * in_time[own.owners]
+    return taken, heaviest * np.maximum(in_time, ENDED_SESSION)
 
 
 class _TowerScorer:

@@ -18,7 +18,10 @@ MAX_REQUESTS = 30_000
 MAX_READ_EVENTS = 6_000_000  # in the histories of all requests together
 REQUESTS_PER_CUT = 3  # on average, at most: a small log has few moments to learn from
 # Most requests stand at any moment, as an as-of does. The others are those of a live session.
-AT_NEXT_EVENT_SHARE, AFTER_EVENT_SHARE = 0.2, 0.15
+AT_NEXT_EVENT_SHARE, JUST_AFTER_SHARE = 0.2, 0.15
+# As multiples of the log's usual wait: the median time from any moment to a user's next event.
+HORIZON, SESSION = 1.0, 0.1
+MIN_IDLE = 1e-4  # of a request just after an event, as a share of the session
 
 
 @dataclass(frozen=True)
@@ -33,8 +36,10 @@ class PastRequests:
     timed: np.ndarray
     """False for those that give their history without times."""
     context: csr_array
-    horizon: float
-    """The median wait from a moment in a user's history to their next event, in microseconds."""
+    just_after: np.ndarray
+    """True for those that closely follow an event, and ask what the user takes in that session."""
+    horizons: np.ndarray
+    """In microseconds: a target's weight falls by a factor of e over this time."""
 
 
 def sample_requests(
@@ -53,13 +58,15 @@ def sample_requests(
     count = int(min(MAX_REQUESTS, MAX_READ_EVENTS / mean_history, REQUESTS_PER_CUT * len(cuts)))
 
     kind, share = random.random((2, count))
-    at_next, in_session = kind < AT_NEXT_EVENT_SHARE, kind < AT_NEXT_EVENT_SHARE + AFTER_EVENT_SHARE
+    at_next, just_after = kind < AT_NEXT_EVENT_SHARE, kind > 1 - JUST_AFTER_SHARE
     any_cut, any_moment = (
         random.choice(len(cuts), count, p=p / p.sum()) for p in (by_cut, by_time)
     )
-    drawn = np.where(in_session, any_cut, any_moment)
+    drawn = np.where(at_next | just_after, any_cut, any_moment)
+    usual_wait = max(np.median(gaps[any_moment] * (1 - share)), 1)
+    session = np.minimum(gaps[drawn], SESSION * usual_wait)
     idle = np.select(
-        [at_next, in_session], [gaps[drawn], gaps[drawn] ** share], gaps[drawn] * share
+        [at_next, just_after], [gaps[drawn], session * MIN_IDLE**share], gaps[drawn] * share
     )
     return PastRequests(
         events=events,
@@ -69,7 +76,8 @@ def sample_requests(
         at=events.times[cuts[drawn] - 1] + idle.astype(np.int64),
         timed=random.random(count) >= UNTIMED_SHARE,
         context=context[cuts[drawn]],
-        horizon=float(np.median(gaps[any_moment] * (1 - share))),
+        just_after=just_after,
+        horizons=np.where(just_after, SESSION, HORIZON) * usual_wait,
     )
 
 
