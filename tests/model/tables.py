@@ -48,9 +48,20 @@ def sequences_table(events, catalog, users=None, holdouts=("stop", "gate")):
     return pa.record_batch({name: pa.array(column) for name, column in columns.items()})
 
 
-def make_inputs(folder, catalog, sequences, parent=None, dim=32, exclude_seen=True, **settings):
+def make_inputs(
+    folder,
+    catalog,
+    sequences,
+    parent=None,
+    dim=32,
+    exclude_seen=True,
+    history=None,
+    layers=None,
+    width=None,
+    **settings,
+):
     times = sequences["times"].flatten().to_numpy()
-    shape = BatchShape.choose(len(times), len(sequences), len(catalog))
+    shape = BatchShape.choose(len(times), len(sequences), len(catalog), history)
     replay = REPLAY_SHARE if parent else 1.0
     found = count_items(Sequences(sequences), shape, replay, 0)
     slice_counts = np.zeros(len(catalog))
@@ -68,6 +79,8 @@ def make_inputs(folder, catalog, sequences, parent=None, dim=32, exclude_seen=Tr
         parent=parent,
         settings=Train(**settings),
         dim=dim,
+        layers=layers,
+        width=width,
         shape=shape,
         replay=replay,
         sampling_seed=0,

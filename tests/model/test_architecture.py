@@ -19,6 +19,7 @@ from twotower.model.towers import ItemEncoder, UserEncoder
 
 FIXTURE = Path(__file__).parents[1] / "formats" / "format-1.tar.gz"
 OTHER = Hyperparameters(
+    event_layers=2,
     attention_width=48,
     attention_heads=3,
     feed_forward_width=40,

@@ -21,6 +21,12 @@ Pretrained = Annotated[str, AfterValidator(_folder_or_name)]
 class Model(Section):
     dim: int | None = Field(default=None, ge=8, le=1024)
     """The width of a vector. By default 256, 128 above 50,000 items, and 64 above 500,000."""
+    layers: int | None = Field(default=None, ge=1, le=8)
+    """The user tower's layers of self-attention. By default 1, or 2 for many long histories."""
+    width: int | None = Field(default=None, ge=16, le=1024, multiple_of=8)
+    """The size of the user tower's hidden vectors. By default 64, or 96 for many long histories."""
+    history: int | None = Field(default=None, ge=2, le=1024)
+    """How many of a user's newest events are read. By default 32, 64 or 128, by the mean length."""
     text_encoder: Pretrained | None = None
     """A sentence-transformers model for the text columns, by hub name or folder."""
     image_encoder: Pretrained | None = None
@@ -34,6 +40,8 @@ class Train(Section):
     """What a user wants over the coming days, or "next": the very next event, at any date."""
     epochs: PositiveInt | None = None
     """The most passes over the events. By default it falls as the log grows."""
+    minutes: float | None = Field(default=None, gt=0)
+    """A limit on training's time. A run that reaches it cannot be reproduced exactly."""
     seed: NonNegativeInt = 0
     """The same input and seed give the same towers on the same machine."""
     workers: PositiveInt = 1

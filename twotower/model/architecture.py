@@ -16,8 +16,10 @@ SECOND = 1_000_000  # in microseconds
 
 
 class Hyperparameters(BaseModel, frozen=True):
-    """The part of an architecture that does not follow from the data. A warm start inherits it."""
+    """The part of an architecture that a warm start inherits."""
 
+    event_layers: int
+    """In how many layers events read the events before them. One more layer reads the result."""
     attention_width: int
     """The size of the user tower's hidden vectors: a multiple of 8 and of the heads."""
     attention_heads: int
@@ -52,8 +54,9 @@ class Architecture(Hyperparameters, frozen=True, validate_by_name=True, serializ
     """The length of each of the catalogue's vector columns, by its stored name."""
 
 
-# For towers that are trained from scratch.
+# For towers that are trained from scratch. `training.sizing` adapts them to the log.
 DEFAULTS = Hyperparameters(
+    event_layers=1,
     attention_width=64,
     attention_heads=2,
     feed_forward_width=128,
@@ -71,6 +74,7 @@ DEFAULTS = Hyperparameters(
 # A towers.json of format 1 lacks these fields. Its weights were trained with these values,
 # so they must never change.
 FORMAT_1 = Hyperparameters(
+    event_layers=1,
     attention_width=64,
     attention_heads=2,
     feed_forward_width=128,

@@ -58,17 +58,25 @@ class Bucketizer:
         length = users.shape[1]
         slices, untimed = np.arange(len(users))[:, None], ~timed[:, None]
         baskets = np.cumsum((np.diff(times, prepend=times[:, :1]) != 0) | untimed, 1)
+        # Small integers keep the [slices, events, events] arrays quick to compute.
+        baskets = baskets.astype(np.int16)
+        back = baskets[:, :, None] - baskets[:, None]
         causal = (users[:, :, None] == users[:, None]) & np.tri(length, dtype=bool)
-        in_slice, reader, read = np.nonzero(causal)
-        back = baskets[in_slice, reader] - baskets[in_slice, read]
-        elapsed = times[in_slice, reader] - times[in_slice, read]
-        ages = np.searchsorted(self.age_edges, elapsed, "right")
-        steps = np.searchsorted(self.step_edges, np.arange(length), "right")[back]
-        pairs = np.full(causal.shape, self.masked)
-        pairs[causal] = np.where(timed[in_slice], ages, self.untimed) * self.step_buckets + steps
-        query_to_event = pairs[slices, last]
+        ages = np.searchsorted(
+            self.age_edges, (times[:, :, None] - times[:, None])[causal], "right"
+        )
+        pairs = np.zeros(causal.shape, np.int16)
+        pairs[causal] = ages
+        pairs[~timed] = self.untimed
+        pairs *= self.step_buckets
+        for edge in self.step_edges[self.step_edges < length].tolist():
+            pairs += back >= edge
+        pairs[~causal] = self.masked
+        query_to_event = pairs[slices, last].astype(np.int64)
         # A basket has no order, so its events must not read one another.
-        pairs[causal] = np.where((back > 0) | (reader == read), pairs[causal], self.masked)
+        pairs[(back == 0) & ~np.eye(length, dtype=bool)] = self.masked
         idle = np.searchsorted(self.age_edges, at - times[slices, last], "right")
         idle = np.where(last >= 0, np.where(untimed, self.untimed, idle), self.no_history)
-        return AttentionBuckets(*map(torch.from_numpy, (pairs, query_to_event, idle)))
+        return AttentionBuckets(
+            *map(torch.from_numpy, (pairs.astype(np.int64), query_to_event, idle))
+        )

@@ -59,9 +59,12 @@ class ItemTower(nn.Module):
         self.bias.normal_(std=0.01 * scale)
         self.centre.copy_(torch.tensor(sample.sum(0) / np.maximum((sample != 0).sum(0), 1)))
 
-    def forward(self, bags: csr_array, vectors: Tensor) -> Tensor:
-        """bags [items, table rows] and vectors [items, width] to [items, dim]."""
-        total = self.table(bags) + self.bias
+    def forward(self, bags: csr_array, vectors: Tensor, added: Tensor | None = None) -> Tensor:
+        """bags [items, table rows] and vectors [items, width] to [items, dim].
+
+        `added` [items, dim] joins the sum. Training passes its projected factors there.
+        """
+        total = self.table(bags) + (self.bias if added is None else self.bias + added)
         if len(self.centre):
             # How a matrix product rounds depends on the batch's size; in doubles it does not show.
             exact = torch.float32 if self.training else torch.float64

@@ -50,12 +50,15 @@ class Towers(nn.Module):
         context: Vocabulary,
         dim: int,
         hyperparameters: Hyperparameters | None = None,
+        factors: int = 0,
     ) -> None:
         super().__init__()
         self.features, self.context, self.dim = features, context, dim
         self.hyperparameters = hyperparameters or default_hyperparameters()
         self.item = ItemTower(features, dim - 1)
         self.user = UserTower(len(context), dim - 1, self.hyperparameters)
+        # Never saved: `training.factorisation` adds its results to the id embeddings first.
+        self.factor_projection = nn.Parameter(torch.zeros(factors, dim - 1))
 
     @classmethod
     def load(cls, folder: Path) -> "Towers":

@@ -33,14 +33,18 @@ class TransformerLayer(nn.Module):
         self.narrow = nn.Linear(hidden, width)
 
     def forward(
-        self, x: Tensor, events: Tensor, bias: Tensor, has_history: Tensor | float
+        self, x: Tensor, events: Tensor | None, bias: Tensor, has_history: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        queries = self.query(_norm(x)).unflatten(2, (self.heads, -1)).transpose(1, 2)
+        """`x` reads `events`, or with None itself."""
+        normed = _norm(x)
+        queries = self.query(normed).unflatten(2, (self.heads, -1)).transpose(1, 2)
         keys, values = (
-            self.key_value(events).unflatten(2, (2, self.heads, -1)).permute(2, 0, 3, 1, 4)
+            part.unflatten(2, (self.heads, -1)).transpose(1, 2)
+            for part in self.key_value(normed if events is None else events).chunk(2, 2)
         )
-        attention = (queries * keys.shape[-1] ** -0.5 @ keys.mT + bias).softmax(-1)
-        x = x + self.merge((attention @ values).transpose(1, 2).flatten(2)) * has_history
+        attention = (queries * keys.shape[-1] ** -0.5 @ keys.mT).add_(bias).softmax(-1)
+        read = self.merge((attention @ values).transpose(1, 2).flatten(2))
+        x = x + (read if has_history is None else read * has_history)
         hidden = _dropout(self.widen(_norm(x)).relu(), self.training)
         return x + self.narrow(hidden), attention
 
@@ -58,6 +62,9 @@ class UserTower(nn.Module):
         self.table = EmbeddingTable(tokens, width)  # the request's context
         self.read = nn.Linear(dim, width, bias=False)  # the input projection
         self.events = TransformerLayer(hyperparameters)
+        self.further_events = nn.ModuleList(  # these share the first layer's attention biases
+            TransformerLayer(hyperparameters) for _ in range(hyperparameters.event_layers - 1)
+        )
         self.queries = TransformerLayer(hyperparameters)
         # Attention biases: a row for each head of both layers, and one for pooling the events.
         # A bucket is stored as its difference from the one before, so that one which training
@@ -82,31 +89,38 @@ class UserTower(nn.Module):
     def forward(
         self, vectors: Tensor, buckets: AttentionBuckets, context: csr_array | None
     ) -> Tensor:
-        """vectors [slices, events, dim] to [slices, queries, dim + 1], ending in popularity."""
-        has_history = (buckets.idle != self.bucketizer.no_history)[..., None].float()
+        """vectors [slices, events, dim] to [slices, queries, dim + 1], ending in popularity.
+
+        Under autocast, pass `vectors` in its precision, and all the large tensors stay in that.
+        """
+        has_history = (buckets.idle != self.bucketizer.no_history)[..., None].to(vectors.dtype)
         untimed = self.bucketizer.untimed
         by_pair = (
             _accumulate(self.by_age.T, untimed).T[:, :, None] + self.by_step.cumsum(1)[:, None]
         )
         biases = functional.pad(by_pair.flatten(1), (0, 1), value=self.hyperparameters.masked_logit)
-        event_to_event = _look_up(biases[: self.heads], buckets.event_to_event)
-        query_to_event = _look_up(biases[self.heads :], buckets.query_to_event)
+        of_events, of_queries, of_pooling = biases.split([self.heads, self.heads, 1])
+        event_to_event = _look_up(of_events, buckets.event_to_event, vectors.dtype)
+        query_to_event = _look_up(of_queries, buckets.query_to_event, vectors.dtype)
+        pooling = _look_up(of_pooling, buckets.query_to_event, vectors.dtype).squeeze(1)
 
         x = _dropout(self.read(vectors), self.training)
-        events = _norm(self.events(x, _norm(x), event_to_event, 1.0)[0])
-        x = query_to_event[:, self.heads].softmax(-1) @ events * has_history
-        x = x + functional.embedding(buckets.idle, _accumulate(self.by_gap, untimed))
+        for layer in (self.events, *self.further_events):
+            x = layer(x, None, event_to_event)[0]
+        events = _norm(x)
+        x = pooling.softmax(-1) @ events * has_history
+        x = x + functional.embedding(buckets.idle, _accumulate(self.by_gap, untimed)).to(x.dtype)
         if context is not None:
-            x = x + self.table(context).view_as(x)
-        x, attention = self.queries(x, events, query_to_event[:, : self.heads], has_history)
+            x = x + self.table(context).view_as(x).to(x.dtype)
+        x, attention = self.queries(x, events, query_to_event, has_history)
 
         x = _norm(x)
         shares, sharpness, popularity = self.gates(x).split([self.heads, 1, 1], -1)
         weights = (attention * ((1 + shares) * has_history / self.heads).mT[..., None]).sum(1)
-        embedding = functional.normalize(
-            self.write(_dropout(x, self.training)) + weights @ vectors, dim=-1
-        )
-        embedding = embedding * (self.hyperparameters.sharpness_scale * 2 * sharpness.sigmoid())
+        embedding = self.write(_dropout(x, self.training)) + weights @ vectors
+        squared = (embedding * embedding).sum(-1, keepdim=True).float().clamp(min=1e-24)
+        length = self.hyperparameters.sharpness_scale * 2 * sharpness.float().sigmoid()
+        embedding = embedding * (length * squared.rsqrt()).to(embedding.dtype)
         popularity = (popularity - self.hyperparameters.popularity_offset).sigmoid()
         return torch.cat([embedding, self.hyperparameters.popularity_scale * popularity], -1)
 
@@ -131,9 +145,11 @@ class UserTower(nn.Module):
         return self(padded, buckets.to(vectors.device), context)[:, 0]
 
 
-def _look_up(biases: Tensor, buckets: Tensor) -> Tensor:
+def _look_up(biases: Tensor, buckets: Tensor, dtype: torch.dtype) -> Tensor:
     """[heads, buckets] and [slices, readers, events] to [slices, heads, readers, events]."""
-    return biases.index_select(1, buckets.flatten()).unflatten(1, buckets.shape).transpose(0, 1)
+    indices = buckets.flatten(1)[:, None].expand(-1, len(biases), -1)
+    found = biases.expand(len(buckets), -1, -1).gather(2, indices)
+    return found.to(dtype).unflatten(2, buckets.shape[1:])
 
 
 def _accumulate(table: Tensor, untimed: int) -> Tensor:
@@ -150,5 +166,5 @@ def _dropout(x: Tensor, training: bool) -> Tensor:
     if not training:
         return x
     draws = torch.empty(x.numel() // 8, dtype=torch.int64, device=x.device).random_(-(2**63), None)
-    kept = draws.view(torch.uint8).view_as(x) >= round(256 * DROPOUT)
-    return x * (kept.to(x.dtype) / (1 - DROPOUT))
+    kept = draws.view(torch.uint8).view_as(x).to(x.dtype).ge_(round(256 * DROPOUT))
+    return x * kept.mul_(1 / (1 - DROPOUT))

@@ -19,7 +19,9 @@ from twotower.version.stats import CountStats, PrepareStats
 def sampling(run: Run) -> tuple[BatchShape, float, int]:
     """How tonight's training draws: its batches, the replayed share of users, and their seed."""
     prepared = run.stats("prepare", PrepareStats)
-    shape = BatchShape.choose(prepared.events.count, prepared.users, prepared.catalog.rows)
+    shape = BatchShape.choose(
+        prepared.events.count, prepared.users, prepared.catalog.rows, run.plan.spec.towers.history
+    )
     return shape, REPLAY_SHARE if run.plan.warm_start else 1.0, int(run.plan.as_of.timestamp())
 
 

@@ -55,6 +55,8 @@ def _inputs(run: Run) -> TrainingInputs:
         exclude_seen=run.plan.spec.towers.exclude_seen,
         as_of=to_micros(run.plan.as_of),
         checkpoint=run.folder / "checkpoint.safetensors",
+        layers=run.plan.spec.towers.layers,
+        width=run.plan.spec.towers.width,
     )
 
 

@@ -6,21 +6,22 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn import functional
 
+from twotower.arrays import concat_ranges, find
 from twotower.features.hardware import fast_precision
 from twotower.model.buckets import AttentionBuckets
 from twotower.model.towers import Towers
 from twotower.training.dataset import TrainingData
 from twotower.training.frequency import StreamingFrequency
 from twotower.training.inputs import TrainingInputs
-from twotower.training.loss import logq_corrections, softmax_loss
+from twotower.training.item_dropout import drop_tokens, noisy_item_vectors
+from twotower.training.loss import OwnEvents, logq_corrections, softmax_loss
 from twotower.training.queries import sample_queries
 
-ID_DROPOUT = 0.5
-TOKEN_DROPOUT = 0.25
 CONTEXT_DROPOUT = 0.2
 RECENCY = 1.5  # the log of how much more the newest event weighs than the oldest
 OLD_WEIGHT = 0.15  # of an event that the parent has trained on
 CANDIDATE_MULTIPLE = 128
+EARLIER_EVENTS = 2048  # how far before a slice its first user's seen items are looked up
 
 
 class BatchLoss:
@@ -47,8 +48,8 @@ class BatchLoss:
         predicted = positions[:, 1:].ravel()
         periods = self.data.popularity.period(self.data.events.times[predicted])
         buckets = self._sample_queries(positions, random)
-        items = self._item_vectors(rows, random)
-        history = functional.embedding(self._tensor(columns[:, :-1]), items)
+        items = noisy_item_vectors(self.data, self.towers, rows, random)
+        history = functional.embedding(self._tensor(columns[:, :-1]), items).to(self.precision)
         context = self._context(predicted, random)
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == torch.bfloat16):
             users = self.towers.user(history, buckets, context).flatten(0, 1)
@@ -56,8 +57,9 @@ class BatchLoss:
         # Each query meets the popularity of its own period, within the same matrix product.
         popularity = self._tensor(self.data.popularity.of(rows))
         when = functional.one_hot(self._tensor(periods), popularity.shape[1])
-        users = torch.cat([users[:, :-1], users[:, -1:] * when], 1)
-        items = torch.cat([items, popularity], 1)
+        embeddings, popularity_weights = users.split([items.shape[1], 1], 1)
+        users = torch.cat([embeddings, popularity_weights * when.to(users.dtype)], 1)
+        items = torch.cat([items.to(self.precision), popularity.to(self.precision)], 1)
 
         # Matrix kernels are compiled for each shape, so the candidates are padded to a few sizes.
         padding = -len(rows) % CANDIDATE_MULTIPLE
@@ -65,7 +67,7 @@ class BatchLoss:
         items = functional.pad(items, (0, 0, 0, padding))
         targets = self._tensor(columns[:, 1:].ravel())
         logit_offsets = logq_corrections(
-            log_p.to(self.precision), targets, *self._own_events(positions, columns)
+            log_p.to(self.precision), self.own_events(positions, rows, columns)
         )
         return softmax_loss(users, items, logit_offsets, targets, self._weights(predicted, periods))
 
@@ -107,48 +109,34 @@ class BatchLoss:
         )
         return buckets.to(self.device)
 
-    def _item_vectors(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
-        """A new item has no id embedding, so ids are often dropped to train the other features."""
-        tower = self.towers.item
-        bags = self.data.items.bags.take(rows, len(tower.table.weight))
-        has_other_features = np.repeat(np.diff(bags.indptr), np.diff(bags.indptr)) > 1
-        has_other_features |= bool(self.data.features.widths)
-        chance = (
-            np.where(bags.indices < tower.tokens, TOKEN_DROPOUT, ID_DROPOUT) * has_other_features
-        )
-        vectors = self._tensor(self.data.items.vectors[rows]).float()
-        return tower(_drop_tokens(bags, chance, random), vectors)
-
     def _context(self, positions: np.ndarray, random: np.random.Generator) -> csr_array | None:
         if not len(self.data.context):
             return None
         bags = self.data.events.context.take(positions, len(self.data.context))
-        return _drop_tokens(bags, CONTEXT_DROPOUT, random)
+        return drop_tokens(bags, CONTEXT_DROPOUT, random)
 
-    def _own_events(self, positions: np.ndarray, columns: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Pairs of a query and its user's events in the slice: all, and those already seen."""
-        users = self.data.events.users[positions]
-        slices, queries, events = np.nonzero(users[:, 1:, None] == users[:, None])
-        own = np.stack([slices * self.inputs.shape.history + queries, columns[slices, events]])
-        return self._tensor(own), self._tensor(
-            own[:, (events <= queries) & self.inputs.exclude_seen]
-        )
+    def own_events(self, positions: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> OwnEvents:
+        """Slices of users [[7, 7, 8], [3, 3, 3]] have the runs [[0, 0, 1], [2, 2, 2]].
+
+        Only a slice's first user can have events before it.
+        """
+        events, starts = self.data.events, positions[:, 0]
+        users = events.users[positions]
+        runs = np.cumsum(np.diff(users, prepend=-1) != 0).reshape(users.shape) - 1
+        lengths = np.minimum(starts - events.users.searchsorted(users[:, 0]), EARLIER_EVENTS)
+        earlier = concat_ranges(starts - lengths, lengths)
+        pairs = np.stack([np.repeat(runs[:, 0], lengths), find(rows, events.items[earlier])])
+        pairs = pairs[:, (pairs[1] >= 0) & self.inputs.exclude_seen]
+        rules_out = np.full(users.shape, self.inputs.exclude_seen)
+        return OwnEvents(*map(self._tensor, (runs, columns, rules_out, pairs)))
 
     def _weights(self, positions: np.ndarray, periods: np.ndarray) -> Tensor:
         """Recent events count for more. They are drawn no more often, so p_j is untouched."""
         events = self.data.events
-        weights = np.where(events.is_new[positions], 1, OLD_WEIGHT)
+        weights = np.where(events.is_new[positions], 1, OLD_WEIGHT) * events.is_counted[positions]
         if self.upcoming:
             age = 1 - periods / self.data.popularity.now
             weights = weights * np.exp(-RECENCY * age) * RECENCY / -np.expm1(-RECENCY)
         if self.inputs.exclude_seen:
             weights = weights * ~events.is_repeat[positions]
         return self._tensor((weights / len(positions)).astype(np.float32))
-
-
-def _drop_tokens(
-    bags: csr_array, chance: np.ndarray | float, random: np.random.Generator
-) -> csr_array:
-    bags.data *= random.random(bags.nnz) >= chance
-    bags.eliminate_zeros()
-    return bags

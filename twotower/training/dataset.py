@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from twotower.arrays import find
 from twotower.features.vectors import vector_widths
 from twotower.features.vocabulary import Vocabulary
 from twotower.model.architecture import Hyperparameters, default_hyperparameters
@@ -14,10 +15,13 @@ from twotower.model.item_tower import ItemFeatures
 from twotower.model.towers import Towers
 from twotower.store.parts import batches, read_column
 from twotower.training.disk_arrays import ArrayWriter, BagsWriter, MappedBags
+from twotower.training.factorisation import FACTORS, factorise, interactions
 from twotower.training.inputs import TrainingInputs
 from twotower.training.popularity import Popularity
 from twotower.training.sampling import NEVER, in_stream, repeat_distances
+from twotower.training.sizing import choose_hyperparameters
 from twotower.version.counts import read_log_p
+from twotower.version.influence import counted
 from twotower.version.sequences import Holdout, Sequences, read_sequences
 
 SAMPLED_ITEMS = 200_000  # that the items' vocabulary is fitted to
@@ -26,6 +30,7 @@ MIN_EVENTS_FOR_ID = 2  # an item with fewer gets no id embedding
 MAX_ID_FLOATS = 1 << 26  # in all id embeddings together
 EARLY_STOPPING_USERS = 4000  # no more are collected once there are this many
 USERS_PER_BATCH = 4096
+USERS_PER_BLOCK = 1 << 18  # of the matrix that is factorised
 PROBES = 8
 
 
@@ -52,6 +57,8 @@ class EventStream:
     is_new: np.ndarray
     is_repeat: np.ndarray
     """Whether the user has had this item before."""
+    is_counted: np.ndarray
+    """Whether the event is within the bound on its user's influence."""
     context: MappedBags
 
 
@@ -63,14 +70,20 @@ class ItemArrays:
     log_p: np.ndarray
     vectors: np.ndarray
     bags: MappedBags
+    counts: np.ndarray
+    """The item's counted events."""
+    id_rows: np.ndarray
+    """The item's number among those with an id embedding, or -1."""
 
 
 @dataclass(frozen=True)
 class TrainingData:
     events: EventStream
     items: ItemArrays
+    factors: np.ndarray
+    """[ids, FACTORS]: for each item with an id embedding."""
     hyperparameters: Hyperparameters
-    """The parent's in a warm start, and otherwise the defaults."""
+    """The parent's in a warm start, and otherwise chosen for the log."""
     features: ItemFeatures
     context: Vocabulary
     popularity: Popularity
@@ -80,26 +93,38 @@ class TrainingData:
     user_probes: pa.RecordBatch
     """A few rows of context."""
 
+    def factors_of(self, rows: np.ndarray) -> np.ndarray:
+        """[rows, FACTORS]. An item with no id embedding has zeros."""
+        ids, found = self.items.id_rows[rows], np.zeros((len(rows), FACTORS), np.float16)
+        found[ids >= 0] = self.factors[ids[ids >= 0]]
+        return found
+
 
 def load(inputs: TrainingInputs, scratch: Path, parent: Towers | None) -> TrainingData:
     hyperparameters = parent.hyperparameters if parent else default_hyperparameters()
     keys = read_column(inputs.catalog, "key").to_numpy()
     contexts = _sample_context(inputs.sequences)
     context = Vocabulary.fit(contexts, parent.context if parent else None, hyperparameters.text)
+    events = _write_stream(inputs, context, scratch / "stream")
+    if not parent:
+        hyperparameters = choose_hyperparameters(inputs, events.users, events.times)
     popularity = _fit_popularity(inputs.sequences, len(keys), hyperparameters, scratch / "log")
+    counts = popularity.counts.sum(1)
     step = len(keys) // SAMPLED_ITEMS + 1
     sample = pa.concat_batches([_every(step, batch) for batch in batches(inputs.catalog)])
     features = ItemFeatures(
         Vocabulary.fit(
             sample, parent.features.vocabulary if parent else None, hyperparameters.text
         ),
-        np.unique(keys[_rows_with_ids(popularity.counts.sum(1), inputs.dim)]),
+        np.unique(keys[_rows_with_ids(counts, inputs.dim)]),
         vector_widths(batches(inputs.catalog)),
     )
     probed = np.arange(PROBES) * len(contexts) // PROBES
+    items = _write_items(inputs, keys, counts, features, scratch / "items")
     return TrainingData(
-        events=_write_stream(inputs, context, scratch / "stream"),
-        items=_write_items(inputs, keys, features, scratch / "items"),
+        events=events,
+        items=items,
+        factors=_fit_factors(inputs, items.id_rows, len(features.ids)),
         hyperparameters=hyperparameters,
         features=features,
         context=context,
@@ -133,30 +158,42 @@ def _sample_context(folder: Path) -> pa.RecordBatch:
 def _fit_popularity(
     folder: Path, rows: int, hyperparameters: Hyperparameters, scratch: Path
 ) -> Popularity:
-    """From every event that is not held out, even those that a warm start's stream skips."""
+    """From every counted event, even those that a warm start's stream skips."""
     items, times = ArrayWriter(scratch / "items"), ArrayWriter(scratch / "times")
     for sequences in read_sequences(folder, USERS_PER_BATCH):
         events = sequences.events()
-        items.append(events.items[~events.held_out])
-        times.append(events.times[~events.held_out])
+        is_counted = counted(events)
+        items.append(events.items[is_counted])
+        times.append(events.times[is_counted])
     return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters)
 
 
+def _fit_factors(inputs: TrainingInputs, id_rows: np.ndarray, ids: int) -> np.ndarray:
+    blocks = (sequences.events() for sequences in read_sequences(inputs.sequences, USERS_PER_BLOCK))
+    return factorise(interactions(blocks, id_rows, ids), ids, inputs.settings.seed)
+
+
 def _write_items(
-    inputs: TrainingInputs, keys: np.ndarray, features: ItemFeatures, scratch: Path
+    inputs: TrainingInputs,
+    keys: np.ndarray,
+    counts: np.ndarray,
+    features: ItemFeatures,
+    scratch: Path,
 ) -> ItemArrays:
     bags, vectors = BagsWriter(scratch / "bags"), ArrayWriter(scratch / "vectors")
     for batch in batches(inputs.catalog):
         batch_bags, batch_vectors = features(batch)
         bags.append(batch_bags)
         vectors.append(batch_vectors.astype(np.float16))
-    return ItemArrays(keys, read_log_p(inputs.counts, keys), vectors.mapped(), bags.mapped())
+    log_p, id_rows = read_log_p(inputs.counts, keys), find(features.ids, keys).astype(np.int32)
+    return ItemArrays(keys, log_p, vectors.mapped(), bags.mapped(), counts, id_rows)
 
 
 def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) -> EventStream:
     users, items, times, is_new, is_repeat = (
         ArrayWriter(scratch / name) for name in ("users", "items", "times", "is_new", "is_repeat")
     )
+    is_counted = ArrayWriter(scratch / "is_counted")
     bags, first_user = BagsWriter(scratch / "context"), 0
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
@@ -166,6 +203,7 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
         times.append(events.times[drawn])
         is_new.append(events.is_new[drawn])
         is_repeat.append(repeat_distances(events)[drawn] != NEVER)
+        is_counted.append(counted(events)[drawn])
         if len(context):
             bags.append(context.bags(sequences.context(events, drawn)))
         first_user += len(sequences)
@@ -175,6 +213,7 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
         times.mapped(),
         is_new.mapped(),
         is_repeat.mapped(),
+        is_counted.mapped(),
         bags.mapped(),
     )
 

@@ -61,7 +61,9 @@ def _log_rank_score(targets: np.ndarray, scores: np.ndarray, left_out: np.ndarra
 
 def _vectors(data: TrainingData, towers: Towers, rows: np.ndarray) -> Tensor:
     bags = data.items.bags.take(rows, len(towers.item.table.weight))
-    return towers.item(bags, torch.from_numpy(data.items.vectors[rows]).to(towers.item.bias))
+    vectors = torch.from_numpy(data.items.vectors[rows]).to(towers.item.bias)
+    factors = torch.from_numpy(data.factors_of(rows)).to(towers.item.bias)
+    return towers.item(bags, vectors, factors @ towers.factor_projection)
 
 
 def _queries(
@@ -69,8 +71,9 @@ def _queries(
 ) -> Tensor:
     last = slice(-inputs.shape.history, None)
     items = [user.items[last] for user in users]
+    rows, positions = np.unique(np.concatenate(items), return_inverse=True)
     return towers.user.encode(
-        _vectors(data, towers, np.concatenate(items)),
+        _vectors(data, towers, rows)[torch.from_numpy(positions)],
         np.cumsum([0, *map(len, items)]),
         np.concatenate([user.times[last] for user in users]),
         np.array([user.at for user in users]),

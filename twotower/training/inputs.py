@@ -29,3 +29,6 @@ class TrainingInputs:
     """Epoch microseconds."""
     checkpoint: Folder | None = None
     """A file that outlives a failed attempt."""
+    layers: int | None = None
+    width: int | None = None
+    """With `layers`, the user tower's size, where the config sets it."""

@@ -3,7 +3,6 @@
 import math
 import tempfile
 import time
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -16,23 +15,24 @@ from twotower.features.hardware import pick_device
 from twotower.model.towers import ItemPopularity, Towers
 from twotower.training import dataset
 from twotower.training.batch_loss import BatchLoss
+from twotower.training.budget import Round, has_stopped_paying, schedule
 from twotower.training.dataset import TrainingData
 from twotower.training.early_stopping import early_stopping_score
+from twotower.training.factorisation import FACTORS, fold_factors, unfold_factors
 from twotower.training.inputs import TrainingInputs
 from twotower.training.state import TrainingState
 from twotower.training.warm_start import inherit, inherit_accumulators
-from twotower.version.stats import TrainStats
+from twotower.version.stats import StopReason, TrainStats
 
-MAX_EPOCHS = 10
-WARM_EPOCHS = 2
-TARGET_EVENTS = 3_000_000  # the default number of epochs stops at this many events, or at one epoch
-MIN_ROUND_STEPS, MAX_ROUND_STEPS = 16, 1000
+PARTS = 8  # of a round. After each, the running average is updated and the clock is read.
 CHECKPOINT_SECONDS = 60.0
+FACTOR_SCALE = 1.0
 CENTRING_ROWS = 10_000  # the items whose mean centres the vector columns
 
 
 def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
     """Write trained towers into `out`. Of several workers, only the first is given a folder."""
+    started = time.monotonic()
     with tempfile.TemporaryDirectory(prefix="twotower-") as scratch:
         parent = Towers.load(inputs.parent) if inputs.parent else None
         data = dataset.load(inputs, Path(scratch), parent)
@@ -41,13 +41,14 @@ def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
         if inputs.checkpoint:
             state.load_checkpoint(inputs.checkpoint)
         resumed = len(state.scores)
-        steps = _run_rounds(inputs, data, state)
+        stopped_by = _run_rounds(inputs, data, state, started - state.seconds)
         if out:
             _save(inputs, data, state.cpu(), out)
         return TrainStats(
             warm=inputs.parent is not None,
             events=len(data.events.items),
-            steps=steps,
+            steps=int(state.optimiser.steps),
+            stopped_by=stopped_by,
             resumed_after_round=resumed,
             scores=state.scores,
             losses=[loss if math.isfinite(loss) else None for loss in state.losses],
@@ -56,7 +57,7 @@ def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
             id_rows=len(data.features.ids),
             token_rows=len(data.features.vocabulary),
             device=pick_device().type,
-            workers=distributed.get_world_size() if distributed.is_initialized() else 1,
+            workers=_rank_and_workers()[1],
         )
 
 
@@ -64,11 +65,14 @@ def _initial_state(
     inputs: TrainingInputs, data: TrainingData, parent: Towers | None
 ) -> TrainingState:
     torch.manual_seed(inputs.settings.seed)
-    towers = Towers(data.features, data.context, inputs.dim, data.hyperparameters)
+    towers = Towers(data.features, data.context, inputs.dim, data.hyperparameters, FACTORS)
     towers.item.initialise(data.items.vectors[:CENTRING_ROWS].astype(np.float32))
     towers.user.initialise()
     if parent:
         inherit(towers, parent)
+        unfold_factors(towers, data.factors, parent)
+    else:
+        torch.nn.init.normal_(towers.factor_projection, std=FACTOR_SCALE * inputs.dim**-0.5)
     streaming = inputs.settings.logq == "streaming"
     state = TrainingState(towers, len(data.items.keys) if streaming else None, bool(parent))
     if parent and inputs.parent:
@@ -77,62 +81,70 @@ def _initial_state(
     return state
 
 
-def schedule(inputs: TrainingInputs, events: int, workers: int) -> list[tuple[int, range]]:
-    """Each round's epoch, and its steps within that epoch."""
-    if not events:
-        return []
-    epochs = inputs.settings.epochs or min(MAX_EPOCHS, math.ceil(TARGET_EVENTS / events))
-    if inputs.parent:
-        epochs = min(epochs, WARM_EPOCHS)
-    steps = max(
-        MIN_ROUND_STEPS, math.ceil(events / (inputs.shape.history * inputs.shape.slices * workers))
-    )
-    bounds = np.linspace(0, steps, math.ceil(steps / MAX_ROUND_STEPS) + 1).astype(int)
-    return [(epoch, range(*pair)) for epoch in range(epochs) for pair in pairwise(bounds)]
-
-
-def _run_rounds(inputs: TrainingInputs, data: TrainingData, state: TrainingState) -> int:
-    """Return the steps taken. A round's randomness is its own, so resuming changes nothing."""
-    is_distributed = distributed.is_initialized()
-    rank, workers = (
-        (distributed.get_rank(), distributed.get_world_size()) if is_distributed else (0, 1)
-    )
-    events, shape = len(data.events.items), inputs.shape
-    rounds = schedule(inputs, events, workers)
+def _run_rounds(
+    inputs: TrainingInputs, data: TrainingData, state: TrainingState, started: float
+) -> StopReason:
+    """A round's randomness is its own, so resuming changes nothing."""
+    rank, workers = _rank_and_workers()
+    rounds = schedule(inputs, len(data.events.items), workers)
     batch_loss = BatchLoss(inputs, data, state.towers, state.estimator)
+    limit = 60 * (inputs.settings.minutes or math.inf)
     saved = time.monotonic()
     total = sum(len(steps) for _, steps in rounds[len(state.scores) :])
     with tqdm(total=total, desc="train", unit="step", leave=False, disable=None) as bar:
-        while len(state.scores) < len(rounds) and not state.should_stop:
-            epoch, steps = rounds[len(state.scores)]
-            order = np.random.default_rng([inputs.settings.seed, inputs.sampling_seed, epoch])
-            slices = order.permutation(rounds[-1][1].stop * workers * shape.slices)
-            starts = (slices * shape.history + order.integers(events)).reshape(
-                -1, workers, shape.slices
-            )
-            random = np.random.default_rng([inputs.settings.seed, epoch, steps.start, rank, 1])
+        for number, current in list(enumerate(rounds))[len(state.scores) :]:
+            if state.seconds >= limit:
+                break
+            # In the first epoch every round brings items that have not been trained at all.
+            if current.epoch and has_stopped_paying(state.scores):
+                return "no gain"
+            starts = _slice_starts(inputs, len(data.events.items), current, rounds[-1].steps.stop)
+            seeds = [inputs.settings.seed, current.epoch, current.steps.start, rank, 1]
+            random = np.random.default_rng(seeds)
             torch.manual_seed(random.integers(2**63))
-            mean = torch.zeros((), device=batch_loss.device)
-            for step in steps:
-                loss = batch_loss(starts[step, rank], random)
-                state.optimiser.step(loss)
-                mean += loss.detach() / len(steps)
-                bar.update()
+            losses = []
+            for updates, part in enumerate(np.array_split(starts, PARTS), number * PARTS + 1):
+                for batch in part:
+                    loss = batch_loss(batch, random)
+                    state.optimiser.step(loss)
+                    losses.append(loss.detach())
+                    bar.update()
+                state.update_average(updates)
+                state.seconds = _first_workers(time.monotonic() - started)
+                if state.seconds >= limit:
+                    break
+            score = early_stopping_score(inputs, data, state.average)
             state.end_round(
-                float(mean),
-                lambda towers: _first_workers_score(early_stopping_score(inputs, data, towers)),
+                float(torch.stack(losses).mean()),
+                None if score is None else _first_workers(score),
+                len(data.early_stopping_users),
             )
             if inputs.checkpoint and rank == 0 and time.monotonic() - saved >= CHECKPOINT_SECONDS:
                 state.save_checkpoint(inputs.checkpoint)
                 saved = time.monotonic()
-    return sum(len(steps) for _, steps in rounds[: len(state.scores)])
+    return "minutes" if state.seconds >= limit else "epochs"
 
 
-def _first_workers_score(score: float | None) -> float | None:
-    """Workers on unlike processors round differently, yet must stop in the same round."""
-    if score is None or not distributed.is_initialized():
-        return score
-    shared = torch.tensor(score, dtype=torch.float64)
+def _slice_starts(inputs: TrainingInputs, events: int, of: Round, epoch_steps: int) -> np.ndarray:
+    """[steps, slices]: where this worker's slices start. An epoch's slices tile the stream."""
+    (rank, workers), shape = _rank_and_workers(), inputs.shape
+    order = np.random.default_rng([inputs.settings.seed, inputs.sampling_seed, of.epoch])
+    slices = order.permutation(epoch_steps * workers * shape.slices)
+    starts = (slices * shape.history + order.integers(events)).reshape(-1, workers, shape.slices)
+    return starts[of.steps.start : of.steps.stop, rank]
+
+
+def _rank_and_workers() -> tuple[int, int]:
+    if not distributed.is_initialized():
+        return 0, 1
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def _first_workers(value: float) -> float:
+    """Workers have their own clocks and their own rounding, yet must stop at the same step."""
+    if not distributed.is_initialized():
+        return value
+    shared = torch.tensor(value, dtype=torch.float64)
     distributed.broadcast(shared, 0)
     return float(shared)
 
@@ -141,5 +153,6 @@ def _save(inputs: TrainingInputs, data: TrainingData, state: TrainingState, out:
     touched = np.flatnonzero(np.diff(data.popularity.counts.indptr))
     values = data.popularity.of(touched, slice(-1, None))[:, 0]
     popularity = ItemPopularity(data.items.keys[touched], values)
+    fold_factors(state.best, data.factors)
     state.best.save(out, inputs.shape.history, popularity, (data.item_probes, data.user_probes))
     save_file(state.accumulators(), out / "training.safetensors")

@@ -1,24 +1,47 @@
 """Softmax over a batch's negatives, corrected to stand for the whole catalogue."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 
-def logq_corrections(log_p: Tensor, targets: Tensor, own: Tensor, seen: Tensor) -> Tensor:
+class OwnEvents(NamedTuple):
+    """Whose events a batch holds. Each event of a slice but the first is the target of a query."""
+
+    runs: Tensor
+    """[slices, span]: numbers the runs of one user's events, from 0 and across the slices."""
+    columns: Tensor
+    """[slices, span]: each event's item, as its column among the candidates."""
+    rules_out: Tensor
+    """[slices, span]: whether the event keeps its item out of its user's later lists."""
+    ruled_out_earlier: Tensor
+    """[2, pairs] of run and column: the items that events before the slice have ruled out."""
+
+
+def logq_corrections(log_p: Tensor, own: OwnEvents) -> Tensor:
     """What to add to each logit: [queries, candidates].
 
     A negative that is in the batch with chance p_j stands for 1 / p_j items like it, hence
-    -log p_j. The target and the user's `own` other events in the slice are there for certain, and
-    stand for themselves. Those already `seen` cannot be recommended, and are not negatives. Both
-    are [2, pairs] of query and candidate. Candidates are distinct, so an accidental hit is merged
-    with the target and is never its negative.
+    -log p_j. The target and the user's other events in the slice are there for certain, and
+    stand for themselves. Items that are ruled out cannot be recommended, and are not negatives.
+    Candidates are distinct, so an accidental hit is merged with the target and is never its
+    negative.
     """
-    logit_offsets = (-log_p).repeat(len(targets), 1)
-    logit_offsets[own[0], own[1]] = 0
-    logit_offsets[seen[0], seen[1]] = -torch.inf
-    logit_offsets[torch.arange(len(targets)), targets] = 0
+    by_run = (-log_p).repeat(int(own.runs[-1, -1]) + 1, 1)
+    by_run[own.runs, own.columns] = 0
+    by_run[own.ruled_out_earlier[0], own.ruled_out_earlier[1]] = -torch.inf
+    of_queries = own.runs[:, 1:]
+    logit_offsets = by_run.index_select(0, of_queries.flatten())
+    # Cells are numbered as in the flattened result.
+    first_cells = torch.arange(0, logit_offsets.numel(), len(log_p)).to(own.runs).view_as(of_queries)
+    if own.rules_out.any():
+        ruling_runs = torch.where(own.rules_out, own.runs, -1)
+        is_seen = (of_queries[:, :, None] == ruling_runs[:, None]).tril_()
+        # Where an event is not seen, the target's cell is filled instead, and then set again.
+        seen = torch.where(is_seen, own.columns[:, None], own.columns[:, 1:, None])
+        logit_offsets.view(-1).index_fill_(0, seen.add_(first_cells[..., None]).flatten(), -torch.inf)
+    logit_offsets.view(-1).index_fill_(0, (first_cells + own.columns[:, 1:]).flatten(), 0)
     return logit_offsets
 
 
@@ -57,6 +80,6 @@ class _SoftmaxLoss(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
         users, items, errors, weights = ctx.saved_tensors
-        weights = (weights * outer[0])[:, None]
-        to_items = errors.T @ (users * weights).to(errors.dtype)
-        return (errors @ items).float() * weights, to_items.float(), None, None, None
+        weights = (weights * outer[0])[:, None].to(errors.dtype)
+        to_items = ((users * weights).T @ errors).T
+        return (errors @ items).mul_(weights), to_items, None, None, None

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twotower.version.influence import HASH_MULTIPLIER, within_limit
 from twotower.version.sequences import FlatEvents, Sequences
 
 MIN_BATCH_EVENTS, MAX_BATCH_EVENTS = 128, 1024
@@ -16,7 +17,6 @@ MIN_BATCHES = 64  # a small log gets smaller batches, so that an epoch has this 
 UNIFORM_NEGATIVES = 128
 REPLAY_SHARE = 0.1  # of the users with no new event, in a warm start
 NEVER = np.iinfo(np.int32).max
-HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: the top bits are well mixed
 HASH_BITS = 24
 
 
@@ -31,9 +31,9 @@ class BatchShape:
     """How many negatives are drawn evenly from the catalogue."""
 
     @classmethod
-    def choose(cls, events: int, users: int, rows: int) -> "BatchShape":
+    def choose(cls, events: int, users: int, rows: int, history: int | None = None) -> "BatchShape":
         mean = events / max(users, 1)
-        history = 32 if mean < 16 else 64 if mean < 48 else 128
+        history = history or (32 if mean < 16 else 64 if mean < 48 else 128)
         slices = min(MAX_BATCH_EVENTS, max(events // MIN_BATCHES, MIN_BATCH_EVENTS)) // history
         return cls(history, max(slices, 1), min(UNIFORM_NEGATIVES, rows))
 
@@ -59,10 +59,10 @@ def repeat_distances(events: FlatEvents) -> np.ndarray:
 def in_stream(sequences: Sequences, events: FlatEvents, replay: float, seed: int) -> np.ndarray:
     """Mark the events of users with a new event, and of a `replay` share of the other users.
 
-    Held-out events are never marked. The choice is a hash of the user and the seed, so counting
-    and training agree on it however they split the table.
+    Held-out events, and those beyond a user's limit, are never marked. The choice is a hash of the
+    user and the seed, so counting and training agree on it however they split the table.
     """
-    trainable = ~events.held_out
+    trainable = within_limit(events)
     has_new = np.bincount(events.users[events.is_new & trainable], minlength=len(sequences)) > 0
     hashes = (sequences.keys ^ seed).view(np.uint64) * HASH_MULTIPLIER
     replayed = (hashes >> (64 - HASH_BITS)) < replay * 2**HASH_BITS

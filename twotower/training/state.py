@@ -2,7 +2,6 @@
 
 import copy
 import json
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,21 +13,20 @@ from torch import Tensor, nn
 
 from twotower.model.towers import Towers
 from twotower.store.folder import Folder
+from twotower.training.budget import newest_is_kept
 from twotower.training.frequency import StreamingFrequency
 from twotower.training.optimiser import Optimiser
 
-PATIENCE = 3  # rounds without a better score before training stops
-AVERAGING_RATE = 0.5  # the newest round's share of the running average
-UNAVERAGED_ROUNDS = 2  # from scratch, the first rounds are too near the random start to average
+AVERAGING_RATE = 0.15  # the newest weights' share of the running average
 
 
 class TrainingState(nn.Module):
-    """The towers, their running (Polyak) average, the best average so far, and the optimiser."""
+    """The towers, their running (Polyak) average, the average to keep, and the optimiser."""
 
     def __init__(self, towers: Towers, streamed_rows: int | None, warm: bool) -> None:
         """`streamed_rows` is the catalogue's size if p_j is to be estimated while training."""
         super().__init__()
-        self.unaveraged = 0 if warm else UNAVERAGED_ROUNDS
+        self.warm = warm
         self.towers = towers
         self.optimiser = Optimiser(towers)
         self.estimator = StreamingFrequency(streamed_rows) if streamed_rows else None
@@ -36,26 +34,26 @@ class TrainingState(nn.Module):
         self.best = copy.deepcopy(towers).eval()
         self.scores: list[float | None] = []
         self.losses: list[float] = []
+        self.seconds = 0.0
+        """Spent on training up to the last round, earlier attempts included."""
 
-    def end_round(self, loss: float, score_of: Callable[[Towers], float | None]) -> None:
-        """Fold the weights into their running average, and keep that if it is the best so far."""
+    def update_average(self, updates: int) -> None:
+        """Fold the weights into their running average, for the `updates`-th time.
+
+        From scratch the rate starts at 1, so that the random start is forgotten: polynomial-decay
+        averaging (Shamir and Zhang, 2013).
+        """
+        rate = AVERAGING_RATE if self.warm else max(AVERAGING_RATE, 3 / (updates + 2))
         means, weights = self.average.state_dict().values(), self.towers.state_dict().values()
         for mean, weight in zip(means, weights, strict=True):
-            mean.lerp_(weight, AVERAGING_RATE if len(self.scores) >= self.unaveraged else 1)
+            mean.lerp_(weight, rate)
+
+    def end_round(self, loss: float, score: float | None, users: int) -> None:
+        """Record the average's score on so many users, and keep it unless it has got worse."""
         self.losses.append(loss)
-        self.scores.append(score_of(self.average))
-        if not self._rounds_since_best:
+        self.scores.append(score)
+        if newest_is_kept(self.scores, users):
             self.best.load_state_dict(self.average.state_dict())
-
-    @property
-    def should_stop(self) -> bool:
-        return self._rounds_since_best >= PATIENCE
-
-    @property
-    def _rounds_since_best(self) -> int:
-        """With no score to go by, the newest is the best."""
-        newest_first = [score or 0.0 for score in reversed(self.scores)]
-        return newest_first.index(max(newest_first)) if newest_first else 0
 
     def accumulators(self) -> dict[str, Tensor]:
         """What the next night needs beside the weights."""
@@ -69,7 +67,9 @@ class TrainingState(nn.Module):
         with TemporaryDirectory(prefix="twotower-") as scratch:
             local = Path(scratch, "checkpoint")
             tensors = self.state_dict() | self._estimates()
-            save_file(tensors, local, {"rounds": json.dumps([self.scores, self.losses])})
+            save_file(
+                tensors, local, {"rounds": json.dumps([self.scores, self.losses, self.seconds])}
+            )
             with local.open("rb") as source, file.whole_file() as stream:
                 stream.upload(source)
 
@@ -80,6 +80,6 @@ class TrainingState(nn.Module):
             local = Path(scratch, "checkpoint")
             fs.copy_files(file.path, str(local), source_filesystem=file.filesystem)
             with safe_open(local, "pt") as stored:
-                self.scores, self.losses = json.loads(stored.metadata()["rounds"])
+                self.scores, self.losses, self.seconds = json.loads(stored.metadata()["rounds"])
                 for name, tensor in (self.state_dict() | self._estimates()).items():
                     tensor.copy_(stored.get_tensor(name))

@@ -16,6 +16,7 @@ def inherit(towers: Towers, parent: Towers) -> None:
     for tower, rows in _parent_rows(towers, parent).items():
         name = f"{tower}.table.weight"
         _copy_rows(current.pop(name), inherited[name], rows)
+    del current["factor_projection"]
     if towers.features.widths != parent.features.widths:
         del current["item.projection"], current["item.centre"]
     for name, weight in current.items():

@@ -44,6 +44,10 @@ class TowerSpec(BaseModel, frozen=True):
     predict: str
     epochs: int | None
     seed: int
+    layers: int | None = None
+    width: int | None = None
+    history: int | None = None
+    minutes: float | None = None
 
     def item_names(self, role: Role) -> list[str]:
         return [column.name for column in self.item_columns if column.role is role]

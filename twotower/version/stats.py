@@ -1,5 +1,7 @@
 """What each building step reports. The manifest keeps it, for the gate, the report and people."""
 
+from typing import Literal
+
 from pydantic import BaseModel
 
 from twotower.columns import ColumnType, Role
@@ -71,10 +73,15 @@ class CountStats(BaseModel, frozen=True):
     items: int
 
 
+StopReason = Literal["no gain", "epochs", "minutes"]
+
+
 class TrainStats(BaseModel, frozen=True):
     warm: bool
     events: int
     steps: int
+    stopped_by: StopReason | None = None
+    """Early stopping, or the limit that was reached. Format 1 did not record it."""
     resumed_after_round: int
     scores: list[float | None]
     """Each round's score on the events held out for early stopping, if there are enough."""

@@ -1,0 +1,49 @@
+"""How long training may go on, and when more of it has stopped paying."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from twotower.training.inputs import TrainingInputs
+
+# By default, as many epochs as make TARGET_EVENTS, within these bounds.
+TARGET_EVENTS, MIN_EPOCHS, MAX_EPOCHS = 7_000_000, 2, 10
+WARM_EPOCHS = 2
+MIN_ROUND_STEPS, MAX_ROUND_STEPS = 16, 1000
+PATIENCE = 3  # rounds
+MIN_GAIN = 0.001  # in the early-stopping score, over PATIENCE rounds
+USER_NOISE = 0.03  # about half the spread of one user's change in score from round to round
+
+
+class Round(NamedTuple):
+    epoch: int
+    steps: range
+    """Numbered within the epoch."""
+
+
+def schedule(inputs: TrainingInputs, events: int, workers: int) -> list[Round]:
+    """The most rounds that training may take."""
+    if not events:
+        return []
+    epochs = inputs.settings.epochs or min(MAX_EPOCHS, max(MIN_EPOCHS, TARGET_EVENTS // events))
+    if inputs.parent:
+        epochs = min(epochs, WARM_EPOCHS)
+    steps = max(
+        MIN_ROUND_STEPS, math.ceil(events / (inputs.shape.history * inputs.shape.slices * workers))
+    )
+    bounds = np.linspace(0, steps, math.ceil(steps / MAX_ROUND_STEPS) + 1).astype(int)
+    return [Round(epoch, range(*pair)) for epoch in range(epochs) for pair in pairwise(bounds)]
+
+
+def has_stopped_paying(scores: list[float | None]) -> bool:
+    """Whether the last PATIENCE rounds gained under MIN_GAIN on the best round before them."""
+    known = [score for score in scores if score is not None]
+    return len(known) > PATIENCE and max(known[-PATIENCE:]) < max(known[:-PATIENCE]) + MIN_GAIN
+
+
+def newest_is_kept(scores: list[float | None], users: int) -> bool:
+    """The newest round has trained the most, so it is kept unless it is worse beyond noise."""
+    known = [score for score in scores if score is not None]
+    return not known or known[-1] >= max(known) - USER_NOISE / math.sqrt(users)

@@ -1,0 +1,37 @@
+"""The bound on what one user contributes to figures that all users share.
+
+Popularity, the loss, the factorisation, the bestsellers and the ranker's counts all use `counted`.
+A user's own history is not affected.
+"""
+
+import numpy as np
+
+from twotower.times import DAY
+from twotower.version.sequences import FlatEvents
+
+MAX_USER_EVENTS = 10_000
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: the top bits are well mixed
+
+
+def within_limit(events: FlatEvents) -> np.ndarray:
+    """Mark each user's newest MAX_USER_EVENTS events, of those that are not held out."""
+    usable = ~events.held_out
+    ends = np.cumsum(np.bincount(events.users, usable))
+    return usable & (ends[events.users] - np.cumsum(usable) < MAX_USER_EVENTS)
+
+
+def counted(events: FlatEvents) -> np.ndarray:
+    """Mark the events that count: of those within the limit, one for each user, item and UTC day.
+
+    One user's items [7, 7, 8, 7] on days [1, 1, 1, 2] give [T, F, T, T] or [F, T, T, T]. A hash
+    of the time chooses. Were it always the first, training would learn that no item is ever taken
+    twice in a day.
+    """
+    positions = np.flatnonzero(within_limit(events))
+    times = events.times[positions]
+    keys = np.stack([times // DAY, events.users[positions] << 32 | events.items[positions]])
+    order = np.lexsort((times.view(np.uint64) * HASH_MULTIPLIER, *keys))
+    is_first = np.diff(keys[:, order], prepend=-1).any(0)
+    marks = np.zeros(len(events.users), bool)
+    marks[positions[order[is_first]]] = True
+    return marks
