@@ -16,6 +16,7 @@ from twotower.version.plan import Plan
 from twotower.version.store import Store
 
 log = logging.getLogger("twotower")
+NAMED_GUESTS = 5
 
 
 def deploy_and_report(args: argparse.Namespace, config: Config, plan: Plan) -> None:
@@ -40,6 +41,10 @@ def summary(store: Store, outcome: Outcome) -> str:
     sizes = f"{stats.catalog.items:,} items, {stats.users:,} users, {stats.events.count:,} events"
     left_out = ", ".join(f"{n:,} ({why})" for why, n in stats.events.left_out.items() if n)
     rows = {"built from": sizes, "left out": f"rows of events: {left_out}" if left_out else "none"}
+    if guests := stats.events.guests:
+        named = ", ".join(f'"{guest}"' for guest in guests[:NAMED_GUESTS])
+        more = f" and {len(guests) - NAMED_GUESTS} more" if len(guests) > NAMED_GUESTS else ""
+        rows["guests"] = f"not taken for one person: {named}{more}. [events] guests overrides this."
     if verdict:
         shown = ["bestsellers", "ranker", *(["live version"] if verdict.against else [])]
         rows |= {check.name: check.message for check in verdict.checks if check.name in shown}

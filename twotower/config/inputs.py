@@ -91,6 +91,8 @@ class Events(Source):
     """Keeps matching events only: by column, a value, a list, or lt, lte, gt, gte and ne."""
     window_days: PositiveInt | None = None
     """Reads only this many days before the as-of time; all of them by default."""
+    guests: list[str] | None = None
+    """User ids that are not one person, to leave out; by default those with far too many events."""
 
     @field_validator("where")
     @classmethod

@@ -34,13 +34,17 @@ def logq_corrections(log_p: Tensor, own: OwnEvents) -> Tensor:
     of_queries = own.runs[:, 1:]
     logit_offsets = by_run.index_select(0, of_queries.flatten())
     # Cells are numbered as in the flattened result.
-    first_cells = torch.arange(0, logit_offsets.numel(), len(log_p)).to(own.runs).view_as(of_queries)
+    first_cells = (
+        torch.arange(0, logit_offsets.numel(), len(log_p)).to(own.runs).view_as(of_queries)
+    )
     if own.rules_out.any():
         ruling_runs = torch.where(own.rules_out, own.runs, -1)
         is_seen = (of_queries[:, :, None] == ruling_runs[:, None]).tril_()
         # Where an event is not seen, the target's cell is filled instead, and then set again.
         seen = torch.where(is_seen, own.columns[:, None], own.columns[:, 1:, None])
-        logit_offsets.view(-1).index_fill_(0, seen.add_(first_cells[..., None]).flatten(), -torch.inf)
+        logit_offsets.view(-1).index_fill_(
+            0, seen.add_(first_cells[..., None]).flatten(), -torch.inf
+        )
     logit_offsets.view(-1).index_fill_(0, (first_cells + own.columns[:, 1:]).flatten(), 0)
     return logit_offsets
 

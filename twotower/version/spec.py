@@ -18,6 +18,8 @@ class EventSelection(BaseModel, frozen=True):
     time: str
     where: dict[str, JsonValue]
     window_days: int | None
+    guests: list[str] | None = None
+    """The user ids whose rows were left out. With None, they were found from the log."""
 
 
 class PinnedEncoder(BaseModel, frozen=True):

@@ -31,6 +31,10 @@ class CatalogStats(BaseModel, frozen=True):
         return {column.name: column.type for column in self.columns if column.type}
 
 
+# Two reasons to leave a row out. Unlike the others, they do not mean that the input is unusable.
+DUPLICATE, GUEST = "duplicate", "guest or bot"
+
+
 class EventStats(BaseModel, frozen=True):
     """The events that the version holds. Times are epoch microseconds."""
 
@@ -38,6 +42,8 @@ class EventStats(BaseModel, frozen=True):
     on_listed_items: int
     left_out: dict[str, int]
     """How many rows of the input were not usable, by the reason."""
+    guests: list[str] = []
+    """The user ids that were not taken for one person. Their events are left out."""
     first_time: int
     last_time: int
     users_by_hour: dict[int, int]

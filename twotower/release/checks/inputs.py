@@ -9,7 +9,7 @@ import numpy as np
 
 from twotower.times import to_micros
 from twotower.version.manifest import Manifest
-from twotower.version.stats import ColumnStats, EventStats, PrepareStats
+from twotower.version.stats import DUPLICATE, GUEST, ColumnStats, EventStats, PrepareStats
 from twotower.version.verdict import Check
 
 FEW = 10  # counts below this move by chance alone
@@ -45,7 +45,9 @@ def history(new: Manifest, live: Manifest, still_known: np.ndarray, limit: float
     # A log that keeps a fixed number of days rightly loses as many days as have passed since.
     elapsed = to_micros(new.plan.as_of) - to_micros(live.plan.as_of)
     allowed = limit + elapsed / max(1, theirs.last_time - theirs.first_time)
-    counts = (theirs.count, ours.count), (len(still_known), int(still_known.sum()))
+    # Versions of format 1 kept duplicates and guests among their events.
+    once_kept = sum(ours.left_out.get(why, 0) for why in {DUPLICATE, GUEST} - set(theirs.left_out))
+    counts = (theirs.count, ours.count + once_kept), (len(still_known), int(still_known.sum()))
     return Check(
         name="history",
         passed=all(before - now <= max(allowed * before, FEW) for before, now in counts),
@@ -78,8 +80,9 @@ def _fallen(
 
 def _left_out(new: EventStats, live: EventStats, limit: float) -> Check:
     def shares(events: EventStats) -> tuple[float, float]:
-        left_out = sum(events.left_out.values())
-        return left_out / (events.count + left_out), 1 - events.on_listed_items / events.count
+        unusable = sum(n for why, n in events.left_out.items() if why not in (DUPLICATE, GUEST))
+        rows = events.count + events.left_out.get(DUPLICATE, 0) + unusable
+        return unusable / rows, 1 - events.on_listed_items / events.count
 
     (out, unlisted), (live_out, live_unlisted) = shares(new), shares(live)
     return Check(

@@ -25,6 +25,7 @@ def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:
             time=events.time,
             where=events.model_dump(mode="json")["where"],
             window_days=events.window_days,
+            guests=events.guests,
         ),
         item_columns=_item_columns(catalog) if catalog else [],
         user_columns=user_columns,

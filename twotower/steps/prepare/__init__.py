@@ -12,7 +12,13 @@ from twotower.run import VERSION, Run
 from twotower.spark import read
 from twotower.steps.export import check_export
 from twotower.steps.prepare.departed import with_departed
-from twotower.steps.prepare.events import describe_events, match_events, trained_events
+from twotower.steps.prepare.events import (
+    describe_events,
+    distinct_events,
+    match_events,
+    trained_events,
+)
+from twotower.steps.prepare.guests import find_guests
 from twotower.steps.prepare.inputs import read_catalog, read_events, read_users
 from twotower.steps.prepare.renumber import renumber_sequences
 from twotower.store.folder import Folder
@@ -68,9 +74,14 @@ def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
         listed, previous = events.select("item_id").dropna().distinct(), None
     catalog = write_catalog(with_departed(listed, previous, events, plan), version / files.CATALOG)
 
-    matched = match_events(events, read(spark, version / files.CATALOG), trained).persist()
-    if (described := describe_events(matched, plan.as_of)) is None:
+    matched = match_events(
+        distinct_events(events), read(spark, version / files.CATALOG), trained
+    ).persist()
+    if (guests := plan.spec.towers.events.guests) is None:
+        guests = find_guests(matched)
+    if (described := describe_events(matched, plan.as_of, guests)) is None:
         raise _no_match(run, events, listed)
+    matched = matched.where(~matched["user_id"].isin(guests))
     holdouts = [Holdout.EARLY_STOPPING, Holdout.GATE]
     if plan.spec.towers.ranker_holdout:
         holdouts.append(Holdout.RANKER)

@@ -7,9 +7,10 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from twotower.spark import column
 from twotower.times import HOUR, to_micros
 from twotower.version.sequences import EVENT_COLUMNS, Sequences
-from twotower.version.stats import EventStats
+from twotower.version.stats import DUPLICATE, GUEST, EventStats
 
 # The gate compares the last day with the same weekday of the four weeks before.
 RECENT_HOURS = 36 * 24
@@ -34,6 +35,11 @@ def _not_held_out(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]
         yield pa.record_batch(columns).filter(~events.held_out)
 
 
+def distinct_events(events: DataFrame) -> DataFrame:
+    """One row for all that agree in every column that is read, with their number as `copies`."""
+    return events.groupBy(*map(column, events.columns)).agg(F.count("*").alias("copies"))
+
+
 def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | None) -> DataFrame:
     """Add each event's `row` (null for an unknown item), `listed`, and `new` to training."""
     matched = events.join(catalog.select("item_id", "row", "listed"), "item_id", "left")
@@ -44,7 +50,7 @@ def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | Non
     return matched.withColumn("new", F.isnull("known")).drop("known")
 
 
-def describe_events(matched: DataFrame, as_of: datetime) -> EventStats | None:
+def describe_events(matched: DataFrame, as_of: datetime, guests: list[str]) -> EventStats | None:
     """None if no event has both a user and a listed item."""
     has_user, has_item = F.isnotnull("user_id"), F.isnotnull("item_id")
     kept = has_user & F.isnotnull("row")
@@ -53,6 +59,10 @@ def describe_events(matched: DataFrame, as_of: datetime) -> EventStats | None:
         "no item": has_user & ~has_item,
         "item never in the catalogue": has_user & has_item & ~kept,
     }
+    is_guest = F.col("user_id").isin(guests)
+    left_out[GUEST], kept = kept & is_guest, kept & ~is_guest
+    rows_left_out = {reason: F.when(test, F.col("copies")) for reason, test in left_out.items()}
+    rows_left_out[DUPLICATE] = F.when(kept, F.col("copies") - 1)
     hour = F.floor(F.col("time") / HOUR)
     recent_hour = F.when(hour >= to_micros(as_of) // HOUR - RECENT_HOURS, hour)
     hours = (
@@ -60,7 +70,7 @@ def describe_events(matched: DataFrame, as_of: datetime) -> EventStats | None:
         .agg(
             F.count_if(kept).alias("events"),
             F.count_if(kept & F.col("listed")).alias("listed"),
-            *(F.count_if(test).alias(reason) for reason, test in left_out.items()),
+            *(F.sum(rows).alias(reason) for reason, rows in rows_left_out.items()),
             F.min(F.when(kept, F.col("time"))).alias("first"),
             F.max(F.when(kept, F.col("time"))).alias("last"),
             F.approx_count_distinct(F.when(kept, F.col("user_id")), 0.1).alias("users"),
@@ -74,7 +84,8 @@ def describe_events(matched: DataFrame, as_of: datetime) -> EventStats | None:
     return EventStats(
         count=sum(hour["events"] for hour in busy),
         on_listed_items=sum(hour["listed"] for hour in busy),
-        left_out={reason: sum(hour[reason] for hour in hours) for reason in left_out},
+        left_out={reason: sum(hour[reason] or 0 for hour in hours) for reason in rows_left_out},
+        guests=guests,
         first_time=min(hour["first"] for hour in busy),
         last_time=max(hour["last"] for hour in busy),
         users_by_hour={hour["hour"]: hour["users"] for hour in busy if hour["hour"] is not None},
