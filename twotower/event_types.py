@@ -16,6 +16,15 @@ def type_name(text: str) -> str:
     return name.rstrip("0").rstrip(".") if DECIMAL.fullmatch(name) else name
 
 
+def is_disliked(items: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Mark all events of an item that has a dislike, since a return also undoes the purchase.
+
+    Items [7, 8, 7] with weights [6, 6, -6] give [True, False, True].
+    """
+    dislikes = weights < 0
+    return np.isin(items, items[dislikes]) if dislikes.any() else dislikes
+
+
 class EventTypes:
     """Numbers the types in the order of their names, so the order in a config does not matter.
 

@@ -54,10 +54,20 @@ def sequences_table(events, catalog, users=None, holdouts=("stop", "gate"), type
 
 
 def make_inputs(
-    folder, catalog, sequences, parent=None, dim=32, exclude_seen=True, types=None, **settings
+    folder,
+    catalog,
+    sequences,
+    parent=None,
+    dim=32,
+    exclude_seen=True,
+    history=None,
+    layers=None,
+    width=None,
+    types=None,
+    **settings,
 ):
     times = sequences["times"].flatten().to_numpy()
-    shape = BatchShape.choose(len(times), len(sequences), len(catalog))
+    shape = BatchShape.choose(len(times), len(sequences), len(catalog), history)
     replay = REPLAY_SHARE if parent else 1.0
     found = count_items(Sequences(sequences), shape, replay, 0)
     slice_counts = np.zeros(len(catalog))
@@ -75,6 +85,8 @@ def make_inputs(
         parent=parent,
         settings=Train(**settings),
         dim=dim,
+        layers=layers,
+        width=width,
         shape=shape,
         replay=replay,
         sampling_seed=0,

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from tests.model.planted import DAY, MINUTE, log, plain_items, trained
-from twotower.training.targets import first_event_targets, is_readable
+from twotower.training.targets import first_event_targets
+from twotower.version.influence import is_readable
 from twotower.version.sequences import FlatEvents
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from twotower.times import DAY
-from twotower.training.targets import is_readable
 from twotower.version import files
+from twotower.version.influence import counted
 from twotower.version.sequences import read_sequences
 from twotower.version.stats import PrepareStats
 from twotower.version.vectors import read_unlisted
@@ -25,7 +25,7 @@ class Bestsellers:
         last_week = np.zeros(rows)
         for sequences in read_sequences(version / files.SEQUENCES, 1 << 18):
             events = sequences.events()
-            weights = events.weights * is_readable(events)
+            weights = events.weights * counted(events)
             self.event_counts += np.bincount(events.items, weights, rows)
             last_week += np.bincount(events.items, weights * (events.times > week_start), rows)
         sold = np.setdiff1d(np.flatnonzero(self.event_counts), read_unlisted(version), True)

@@ -51,6 +51,7 @@ class Towers(nn.Module):
         context: Vocabulary,
         dim: int,
         hyperparameters: Hyperparameters | None = None,
+        factors: int = 0,
         types: EventTypes | None = None,
     ) -> None:
         super().__init__()
@@ -59,13 +60,15 @@ class Towers(nn.Module):
         self.types = types or EventTypes()
         self.item = ItemTower(features, dim - 1)
         self.user = UserTower(len(context), dim - 1, self.hyperparameters, len(self.types))
+        # Never saved: `training.factorisation` adds its results to the id embeddings first.
+        self.factor_projection = nn.Parameter(torch.zeros(factors, dim - 1))
 
     @classmethod
     def load(cls, folder: Path) -> "Towers":
         architecture = read_architecture(folder)
         context = Vocabulary.load(folder / "user-tokens.safetensors", architecture.text)
         features, types = _item_features(folder, architecture), EventTypes(architecture.event_types)
-        towers = cls(features, context, architecture.dim, architecture, types)
+        towers = cls(features, context, architecture.dim, architecture, types=types)
         _load_weights(towers.item, folder / "item.safetensors")
         _load_weights(towers.user, folder / "user.safetensors")
         return towers

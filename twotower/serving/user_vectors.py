@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from twotower.columns import Role
-from twotower.event_types import EventTypes
-from twotower.model.dislikes import dislike_shift, is_disliked
+from twotower.event_types import EventTypes, is_disliked
+from twotower.model.dislikes import dislike_shift
 from twotower.model.towers import UserEncoder
 from twotower.version.users import History
 

@@ -56,6 +56,8 @@ def _inputs(run: Run) -> TrainingInputs:
         as_of=to_micros(run.plan.as_of),
         types=run.plan.spec.types,
         checkpoint=run.folder / "checkpoint.safetensors",
+        layers=run.plan.spec.towers.layers,
+        width=run.plan.spec.towers.width,
     )
 
 

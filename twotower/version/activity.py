@@ -14,6 +14,7 @@ import numpy as np
 from twotower.arrays import concat_ranges, memory_map
 from twotower.event_types import EventTypes
 from twotower.version.files import ACTIVITY
+from twotower.version.influence import counted
 from twotower.version.sequences import read_sequences
 
 MAX_EVENTS = 5_000_000
@@ -45,14 +46,14 @@ def write_recent_events(version: Path, sequences: Path, types: EventTypes) -> No
 
 
 def _events(folder: Path) -> Iterator[np.ndarray]:
-    """[4, events]: times, users, items and types, of the events with a weight over 0.
+    """[4, events]: times, users, items and types, of the events that count.
 
     Held-out events would give the answers away.
     """
     first_user = 0
     for sequences in read_sequences(folder):
         events = sequences.events()
-        events = events.take(~events.held_out & (events.weights > 0))
+        events = events.take(counted(events))
         yield np.stack([events.times, first_user + events.users, events.items, events.types])
         first_user += len(sequences)
 

@@ -22,6 +22,8 @@ class EventSelection(BaseModel, frozen=True):
     type: str | None = None
     types: dict[str, float] = {}
     """Each type's weight. Events of any other type were left out."""
+    guests: list[str] | None = None
+    """The user ids whose rows were left out. With None, they were found from the log."""
 
 
 class PinnedEncoder(BaseModel, frozen=True):
@@ -48,6 +50,10 @@ class TowerSpec(BaseModel, frozen=True):
     predict: str
     epochs: int | None
     seed: int
+    layers: int | None = None
+    width: int | None = None
+    history: int | None = None
+    minutes: float | None = None
 
     def item_names(self, role: Role) -> list[str]:
         return [column.name for column in self.item_columns if column.role is role]

@@ -1,5 +1,7 @@
 """What each building step reports. The manifest keeps it, for the gate, the report and people."""
 
+from typing import Literal
+
 from pydantic import BaseModel
 
 from twotower.columns import ColumnType, Role
@@ -29,6 +31,10 @@ class CatalogStats(BaseModel, frozen=True):
         return {column.name: column.type for column in self.columns if column.type}
 
 
+# Two reasons to leave a row out. Unlike the others, they do not mean that the input is unusable.
+DUPLICATE, GUEST = "duplicate", "guest or bot"
+
+
 class EventStats(BaseModel, frozen=True):
     """The events that the version holds. Times are epoch microseconds."""
 
@@ -36,6 +42,8 @@ class EventStats(BaseModel, frozen=True):
     on_listed_items: int
     left_out: dict[str, int]
     """How many rows of the input were not usable, by the reason."""
+    guests: list[str] = []
+    """The user ids that were not taken for one person. Their events are left out."""
     first_time: int
     last_time: int
     users_by_hour: dict[int, int]
@@ -71,10 +79,15 @@ class CountStats(BaseModel, frozen=True):
     items: int
 
 
+StopReason = Literal["no gain", "epochs", "minutes"]
+
+
 class TrainStats(BaseModel, frozen=True):
     warm: bool
     events: int
     steps: int
+    stopped_by: StopReason | None = None
+    """Early stopping, or the limit that was reached. Format 1 did not record it."""
     resumed_after_round: int
     scores: list[float | None]
     """Each round's score on the events held out for early stopping, if there are enough."""

@@ -6,7 +6,7 @@ from twotower.model.own_items import FlatHistories, OwnItems, RepeatCounts
 from twotower.training.dataset import USERS_PER_BATCH
 from twotower.training.inputs import TrainingInputs
 from twotower.training.popularity import Popularity
-from twotower.training.targets import is_readable
+from twotower.version.influence import is_readable
 from twotower.version.repeats import RepeatItems
 from twotower.version.sequences import read_sequences
 

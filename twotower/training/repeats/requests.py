@@ -9,11 +9,10 @@ from twotower.features.vocabulary import Vocabulary
 from twotower.training.dataset import USERS_PER_BATCH
 from twotower.training.inputs import TrainingInputs
 from twotower.training.queries import UNTIMED_SHARE
-from twotower.training.targets import is_readable
+from twotower.version.influence import within_limit
 from twotower.version.sequences import FlatEvents, read_sequences
 
 MAX_EVENTS = 2_000_000  # no more users are read once they have this many events
-MAX_USER_EVENTS = 10_000  # of a longer history, only the newest events are read
 MAX_REQUESTS = 30_000
 MAX_READ_EVENTS = 6_000_000  # in the histories of all requests together
 REQUESTS_PER_CUT = 3  # on average, at most: a small log has few moments to learn from
@@ -86,9 +85,7 @@ def _first_users(inputs: TrainingInputs, vocabulary: Vocabulary) -> tuple[FlatEv
     parts, contexts, first_user = list[FlatEvents](), [], 0
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
-        read = np.flatnonzero(is_readable(events))
-        users = events.users[read]
-        read = read[np.bincount(users).cumsum()[users] - np.arange(len(read)) <= MAX_USER_EVENTS]
+        read = np.flatnonzero(within_limit(events))
         parts.append(events.take(read)._replace(users=first_user + events.users[read]))
         contexts.append(vocabulary.bags(sequences.context(events, read)))
         first_user += len(sequences)
