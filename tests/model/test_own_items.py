@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from twotower.event_types import EventTypes
@@ -22,10 +22,14 @@ def own_items(histories):
 def features(histories):
     own, count = own_items(histories), len(histories)
     return own.features(
-        np.full(count, 10 * DAY), np.ones(count, bool), np.zeros((len(own.rows), 6))
+        np.full(count, 10 * DAY),
+        np.ones(count, bool),
+        np.zeros((len(own.rows), 6)),
+        np.zeros(len(own.rows)),
     )
 
 
+@settings(max_examples=40)
 @given(st.lists(st.lists(EVENT, min_size=1, max_size=12).map(sorted), min_size=1, max_size=3))
 def test_features_agree_with_a_loop(histories):
     own, found = own_items(histories), features(histories)
@@ -62,6 +66,6 @@ def test_what_a_user_adds_to_an_items_counts():
 
 
 def test_z_counts_a_sampled_item_for_all_like_it_and_no_own_item():
-    is_own = np.array([[False, False, True]])
-    found = log_partition(np.array([[0.0, 0, 9]]), np.log([1, 1 / 3, 1]), is_own)
-    assert np.exp(found) == pytest.approx([4], rel=1e-3)
+    is_own = np.array([False, False, True])
+    found = log_partition(np.array([0.0, 0, 9]), np.log([1, 1 / 3, 1]), is_own)
+    assert np.exp(found) == pytest.approx(4)

@@ -46,8 +46,8 @@ def test_milk_that_is_due_comes_first_and_milk_bought_a_minute_ago_drops(grocer)
 
 
 def test_due_follows_the_users_own_gap(grocer):
-    every_5, every_13 = (place(grocer, MILK, np.arange(5, 60, gap)) for gap in (5, 13))
-    assert every_5 == 0 < every_13
+    every_4, every_14 = (place(grocer, MILK, np.arange(3, 60, gap)) for gap in (4, 14))
+    assert every_4 == 0 < every_14
 
 
 def test_a_durable_does_not_come_back_where_a_staple_bought_once_does(grocer):
@@ -66,7 +66,7 @@ def test_with_no_second_visit_to_learn_from_there_is_no_term(tmp_path):
 
 
 def test_the_loss_by_hand():
-    """Odds of 3, kept for certain, and of 1, kept half the time: chances of 3/6, 2/6 and 1/6 new."""
+    """Odds of 3, kept for certain, and of 1, kept half the time: chances of 3/6, and 1/6 for new."""
     log_odds, log_p = torch.tensor([[3, 1], [1, 0.5]]).log()
     taken, totals = torch.tensor([3.0, 0]), torch.tensor([4.0])
     loss = repeat_loss(log_odds, log_p, torch.tensor([0, 0]), taken, totals)

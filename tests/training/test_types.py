@@ -30,7 +30,7 @@ def test_the_user_tower_reads_each_events_type(tmp_path):
     events = log([*range(2000)] * 2, items, times, type=[*types, *["buy"] * 2000])
     model = trained(tmp_path, events, plain_items(30), types={"view": 1, "buy": 2}, epochs=4)
     for kind, expected in (("view", 13), ("buy", 23)):
-        assert [i for i in model.ranking([3], types=[kind]) if i != 3][0] == expected
+        assert next(i for i in model.ranking([3], types=[kind]) if i != 3) == expected
 
 
 def test_the_first_event_on_an_item_weighs_as_its_heaviest():

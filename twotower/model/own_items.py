@@ -25,7 +25,7 @@ class FlatHistories(NamedTuple):
     """The number of the event's history, ascending."""
     rows: np.ndarray
     times: np.ndarray
-    """Epoch microseconds. A history that has none counts its events instead: 0, 1, 2."""
+    """Epoch microseconds. A history that has none numbers its events instead."""
     types: np.ndarray
 
 
@@ -98,16 +98,19 @@ class OwnItems:
         )
         return np.stack(counts, axis=1, dtype=np.float32)
 
-    def features(self, at: np.ndarray, timed: np.ndarray, others: np.ndarray) -> Features:
+    def features(
+        self, at: np.ndarray, timed: np.ndarray, others: np.ndarray, popularity: np.ndarray
+    ) -> Features:
         """Each feature's value for each pair.
 
         `at` and `timed` [histories] are each request's time, and whether its history has real
-        times. `others` [pairs, fields of RepeatCounts] is what other users did with the item.
+        times. `others` [pairs, fields of RepeatCounts] is what other users did with the item,
+        and `popularity` [pairs] the last dimension of its vector.
         """
         counts = RepeatCounts(*np.maximum(others, 0).T)
         has_times = timed[self.owners].astype(np.float32)
         by_time = {name: v * has_times for name, v in self._by_time(at, counts).items()}
-        by_others = _by_others(counts)
+        by_others = _by_others(counts) | {"popularity": popularity}
         return {"timed": has_times} | self._by_order() | by_time | self._by_type() | by_others
 
     def _by_order(self) -> Features:

@@ -7,7 +7,6 @@ item on the towers' scale, so both kinds share one list. Z is estimated from a s
 
 import json
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -83,27 +82,13 @@ class RepeatNetwork(nn.Module):
         return network.eval()
 
 
-class TowerScores(NamedTuple):
-    """What the towers say of some pairs of a user and an own item."""
+def log_partition(scores: np.ndarray, log_p: np.ndarray, is_own: np.ndarray) -> float:
+    """log Z: the log of the sum of exp(score) over all items that are new to a user.
 
-    scores: np.ndarray
-    log_z: np.ndarray
-    """Of the pair's user."""
-    popularity: np.ndarray
-    """The last dimension of the item's vector."""
-
-    def features(self) -> Features:
-        return {"towers": self.scores - self.log_z, "popularity": self.popularity}
-
-
-def log_partition(scores: np.ndarray, log_p: np.ndarray, is_own: np.ndarray) -> np.ndarray:
-    """log Z for each user: the log of the sum of exp(score) over all items that are new to them.
-
-    `scores` and `is_own` are [users, sample]. An item that was sampled with chance p stands for
-    1 / p items, so scores [[0, 0, 9]] with p [1, 1/3, 1] and the last one owned give log 4.
+    Each array is over the sample. An item that was sampled with chance p stands for 1 / p items,
+    so scores [0, 0, 9] with p [1, 1/3, 1] and the last one owned give log 4.
     """
     logits = scores - log_p
     # A user who has had the whole sample still needs a finite figure.
-    logits = np.where(is_own, logits.min(1, keepdims=True) - 10, logits)
-    highest = logits.max(1)
-    return highest + np.log(np.exp(logits - highest[:, None]).sum(1))
+    new = logits.min(keepdims=True) if is_own.all() else logits[~is_own]
+    return float(new.max() + np.log(np.exp(new - new.max()).sum()))

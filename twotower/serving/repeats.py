@@ -9,7 +9,7 @@ from twotower.arrays import find
 from twotower.event_types import EventTypes
 from twotower.index.exact import Hits, dot
 from twotower.model.own_items import FlatHistories, OwnItems
-from twotower.model.repeats import RepeatNetwork, TowerScores, log_partition
+from twotower.model.repeats import RepeatNetwork, log_partition
 from twotower.serving.user_vectors import UserVector
 from twotower.version import files
 from twotower.version.repeats import RepeatItems, read_repeat_items
@@ -38,21 +38,18 @@ class RepeatTerm:
         own = OwnItems(flatten(histories, self._types), self._types)
         timed = np.array([history.times is not None for history in histories])
         others = self._items.counts[own.rows] - own.repeat_counts()
+        popularity = self._vectors[own.rows, -1]
+        features = own.features(np.array(at, np.int64), timed, others, popularity)
         bounds = own.owners.searchsorted(np.arange(1, len(histories)))
-        rows = np.split(own.rows, bounds)
-        each, shifts = zip(*map(self._tower_scores, rows, users), strict=True)
-        towers = TowerScores(*map(np.concatenate, zip(*each, strict=True)))
-        features = own.features(np.array(at, np.int64), timed, others) | towers.features()
-        scores = self._network.log_odds(features) + towers.log_z + np.concatenate(shifts)
-        return list(map(Hits, rows, np.split(scores.astype(np.float32), bounds)))
+        rows, log_odds = (np.split(a, bounds) for a in (own.rows, self._network.log_odds(features)))
+        return list(map(self._on_index_scale, rows, log_odds, users))
 
-    def _tower_scores(self, rows: np.ndarray, user: UserVector) -> tuple[TowerScores, np.ndarray]:
-        """Also by how much the user's dislikes lower each score."""
-        vectors, is_own = self._vectors.take(rows, axis=0), find(rows, self._items.sample) >= 0
-        log_z = log_partition(dot(self._sample, user.tower)[None], self._items.log_p, is_own[None])
-        popularity = vectors[:, -1].astype(np.float32)
-        shifts = np.zeros(len(rows)) if user.dislikes is None else dot(vectors, user.dislikes)
-        return TowerScores(dot(vectors, user.tower), log_z.repeat(len(rows)), popularity), shifts
+    def _on_index_scale(self, rows: np.ndarray, log_odds: np.ndarray, user: UserVector) -> Hits:
+        is_own = find(rows, self._items.sample) >= 0
+        scores = log_odds + log_partition(dot(self._sample, user.tower), self._items.log_p, is_own)
+        if user.dislikes is not None:  # they lower own items as they do any other
+            scores += dot(self._vectors.take(rows, axis=0), user.dislikes)
+        return Hits(rows, scores)
 
 
 def flatten(histories: Sequence[History], types: EventTypes) -> FlatHistories:

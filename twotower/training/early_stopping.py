@@ -29,7 +29,7 @@ def early_stopping_score(
         return None
     rows = len(data.items.keys)
     negatives = np.arange(0, rows, rows // MAX_NEGATIVES + 1)
-    vectors, popularity = item_vectors(data, towers, negatives), data.popularity.of(negatives).T
+    vectors, popularity = _vectors(data, towers, negatives), data.popularity.of(negatives).T
     total = 0.0
     for first in range(0, len(data.early_stopping_users), USERS_PER_BATCH):
         users = data.early_stopping_users[first : first + USERS_PER_BATCH]
@@ -39,9 +39,7 @@ def early_stopping_score(
         queries = _queries(inputs, data, towers, users)
         embeddings, weights = queries[:, :-1], queries[:, -1].cpu().numpy()
         scores = (embeddings @ vectors.T).cpu().numpy() + weights[:, None] * popularity[periods]
-        target_scores = (
-            (embeddings[owners] * item_vectors(data, towers, targets)).sum(1).cpu().numpy()
-        )
+        target_scores = (embeddings[owners] * _vectors(data, towers, targets)).sum(1).cpu().numpy()
         target_scores += (
             weights[owners] * data.popularity.of(targets)[range(len(targets)), periods[owners]]
         )
@@ -59,7 +57,7 @@ def _log_rank_scores(targets: np.ndarray, scores: np.ndarray, left_out: np.ndarr
     return 1 - np.log1p(len(others) - beaten) / np.log(len(others) + 2)
 
 
-def item_vectors(data: TrainingData, towers: Towers, rows: np.ndarray) -> Tensor:
+def _vectors(data: TrainingData, towers: Towers, rows: np.ndarray) -> Tensor:
     bags = data.items.bags.take(rows, len(towers.item.table.weight))
     vectors = torch.from_numpy(data.items.vectors[rows]).to(towers.item.bias)
     factors = torch.from_numpy(data.factors_of(rows)).to(towers.item.bias)
@@ -73,7 +71,7 @@ def _queries(
     items = [user.items[last] for user in users]
     rows, positions = np.unique(np.concatenate(items), return_inverse=True)
     return towers.user.encode(
-        item_vectors(data, towers, rows)[torch.from_numpy(positions)],
+        _vectors(data, towers, rows)[torch.from_numpy(positions)],
         np.cumsum([0, *map(len, items)]),
         np.concatenate([user.times[last] for user in users]),
         np.array([user.at for user in users]),

@@ -45,10 +45,9 @@ def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
         stopped_by = _run_rounds(inputs, data, state, started - state.seconds)
         repeat_requests = 0
         if out:
-            state.cpu()
+            _save(inputs, data, state.cpu(), out)
             if not inputs.exclude_seen:
-                repeat_requests = train_repeats(inputs, data, state.best, out)
-            _save(inputs, data, state, out)
+                repeat_requests = train_repeats(inputs, data, out)
         return TrainStats(
             warm=inputs.parent is not None,
             events=len(data.events.items),

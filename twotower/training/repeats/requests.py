@@ -1,13 +1,11 @@
 """Made-up requests at past moments of the users' histories, for the repeat term to learn from."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
-from twotower.features.vocabulary import Vocabulary
 from twotower.training.dataset import USERS_PER_BATCH
-from twotower.training.inputs import TrainingInputs
 from twotower.training.queries import UNTIMED_SHARE
 from twotower.version.influence import within_limit
 from twotower.version.sequences import FlatEvents, read_sequences
@@ -34,18 +32,15 @@ class PastRequests:
     at: np.ndarray
     timed: np.ndarray
     """False for those that give their history without times."""
-    context: csr_array
     just_after: np.ndarray
     """True for those that closely follow an event, and ask what the user takes in that session."""
     horizons: np.ndarray
     """In microseconds: a target's weight falls by a factor of e over this time."""
 
 
-def sample_requests(
-    inputs: TrainingInputs, vocabulary: Vocabulary, random: np.random.Generator
-) -> PastRequests | None:
+def sample_requests(sequences: Path, random: np.random.Generator) -> PastRequests | None:
     """Each user is as likely as any other. None if no user has a target after another event."""
-    events, context = _first_users(inputs, vocabulary)
+    events = _first_users(sequences)
     cuts = _cuts(events)
     if not len(cuts):
         return None
@@ -74,24 +69,21 @@ def sample_requests(
         ends=bounds[users[drawn] + 1],
         at=events.times[cuts[drawn] - 1] + idle.astype(np.int64),
         timed=random.random(count) >= UNTIMED_SHARE,
-        context=context[cuts[drawn]],
         just_after=just_after,
         horizons=np.where(just_after, SESSION, HORIZON) * usual_wait,
     )
 
 
-def _first_users(inputs: TrainingInputs, vocabulary: Vocabulary) -> tuple[FlatEvents, csr_array]:
-    """Their events, and the context of each. Users are in hash order, so this is a fair sample."""
-    parts, contexts, first_user = list[FlatEvents](), [], 0
-    for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
+def _first_users(folder: Path) -> FlatEvents:
+    """Users are in hash order, so the first are a fair sample."""
+    parts, first_user = list[FlatEvents](), 0
+    for sequences in read_sequences(folder, USERS_PER_BATCH):
         events = sequences.events()
-        read = np.flatnonzero(within_limit(events))
-        parts.append(events.take(read)._replace(users=first_user + events.users[read]))
-        contexts.append(vocabulary.bags(sequences.context(events, read)))
+        parts.append(events._replace(users=first_user + events.users).take(within_limit(events)))
         first_user += len(sequences)
         if sum(len(part.items) for part in parts) >= MAX_EVENTS:
             break
-    return FlatEvents(*map(np.concatenate, zip(*parts, strict=True))), vstack(contexts, "csr")
+    return FlatEvents(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _cuts(events: FlatEvents) -> np.ndarray:
