@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 
-from twotower.model.towers import Towers
 from twotower.training.dataset import TrainingData
 from twotower.training.inputs import TrainingInputs
 from twotower.training.repeats.examples import examples_of
