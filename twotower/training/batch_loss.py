@@ -40,19 +40,22 @@ class BatchLoss:
         self.upcoming = inputs.settings.predict == "upcoming"
         self.device = towers.item.bias.device
         self.precision = fast_precision(self.device)
+        self.mean_weight = _mean_positive(data.events.weights) if inputs.types else 1.0
 
     def __call__(self, starts: np.ndarray, random: np.random.Generator) -> Tensor:
         """The loss of the slices that begin at these positions in the stream."""
         positions = self.positions(starts)
-        rows, columns = self.candidates(positions, random)
+        rows, columns, is_negative = self.candidates(positions, random)
         predicted = positions[:, 1:].ravel()
         periods = self.data.popularity.period(self.data.events.times[predicted])
         buckets = self._sample_queries(positions, random)
-        items = noisy_item_vectors(self.data, self.towers, rows, random)
+        factors = self._factors(positions, rows, columns)
+        items = noisy_item_vectors(self.data, self.towers, rows, factors, random)
         history = functional.embedding(self._tensor(columns[:, :-1]), items).to(self.precision)
         context = self._context(predicted, random)
+        types = self._tensor(self.data.events.types[positions[:, :-1]]).long()
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == torch.bfloat16):
-            users = self.towers.user(history, buckets, context).flatten(0, 1)
+            users = self.towers.user(history, buckets, context, types).flatten(0, 1)
 
         # Each query meets the popularity of its own period, within the same matrix product.
         popularity = self._tensor(self.data.popularity.of(rows))
@@ -63,7 +66,10 @@ class BatchLoss:
 
         # Matrix kernels are compiled for each shape, so the candidates are padded to a few sizes.
         padding = -len(rows) % CANDIDATE_MULTIPLE
-        log_p = functional.pad(self._tensor(self._log_p(rows)), (0, padding), value=torch.inf)
+        log_p = torch.full((len(rows) + padding,), torch.inf, device=self.device)
+        log_p[self._tensor(np.flatnonzero(is_negative))] = self._tensor(
+            self._log_p(rows[is_negative])
+        ).float()
         items = functional.pad(items, (0, 0, 0, padding))
         targets = self._tensor(columns[:, 1:].ravel())
         logit_offsets = logq_corrections(
@@ -80,15 +86,19 @@ class BatchLoss:
 
     def candidates(
         self, positions: np.ndarray, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The batch's distinct catalogue rows, and each event's column among them.
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The batch's distinct catalogue rows, each event's column, and which rows are negatives.
 
         Events on items [[8, 3, 8]] and a uniform draw of 5 give [3, 5, 8] and [[2, 0, 2]].
+        A row that only events of weight 0 name is there to be read, and is no negative.
         """
         uniform = random.integers(len(self.data.items.keys), size=self.inputs.shape.uniform)
         drawn = np.concatenate([self.data.events.items[positions].ravel(), uniform])
         rows, columns = np.unique(drawn, return_inverse=True)
-        return rows, columns[: positions.size].reshape(positions.shape)
+        has_weight = self.inputs.types.weights[self.data.events.types[positions].ravel()] > 0
+        is_negative = np.zeros(len(rows), bool)
+        is_negative[columns[np.append(has_weight, np.ones(len(uniform), bool))]] = True
+        return rows, columns[: positions.size].reshape(positions.shape), is_negative
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
@@ -109,6 +119,13 @@ class BatchLoss:
         )
         return buckets.to(self.device)
 
+    def _factors(self, positions: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The candidates' factors as they would be without this batch's events."""
+        events = self.data.events
+        has_weight = self.inputs.types.weights[events.types[positions]] > 0
+        users, own = events.users[positions][has_weight], columns[has_weight]
+        return self.data.factors.without(self.data.items.id_rows[rows], users, own)
+
     def _context(self, positions: np.ndarray, random: np.random.Generator) -> csr_array | None:
         if not len(self.data.context):
             return None
@@ -126,17 +143,20 @@ class BatchLoss:
         lengths = np.minimum(starts - events.users.searchsorted(users[:, 0]), EARLIER_EVENTS)
         earlier = concat_ranges(starts - lengths, lengths)
         pairs = np.stack([np.repeat(runs[:, 0], lengths), find(rows, events.items[earlier])])
-        pairs = pairs[:, (pairs[1] >= 0) & self.inputs.exclude_seen]
-        rules_out = np.full(users.shape, self.inputs.exclude_seen)
-        return OwnEvents(*map(self._tensor, (runs, columns, rules_out, pairs)))
+        pairs = pairs[:, pairs[1] >= 0]
+        return OwnEvents(*map(self._tensor, (runs, columns, pairs)))
 
     def _weights(self, positions: np.ndarray, periods: np.ndarray) -> Tensor:
         """Recent events count for more. They are drawn no more often, so p_j is untouched."""
         events = self.data.events
-        weights = np.where(events.is_new[positions], 1, OLD_WEIGHT) * events.is_counted[positions]
+        weights = np.where(events.is_new[positions], 1, OLD_WEIGHT)
         if self.upcoming:
             age = 1 - periods / self.data.popularity.now
             weights = weights * np.exp(-RECENCY * age) * RECENCY / -np.expm1(-RECENCY)
-        if self.inputs.exclude_seen:
-            weights = weights * ~events.is_repeat[positions]
+        weights = weights * events.weights[positions] / self.mean_weight
         return self._tensor((weights / len(positions)).astype(np.float32))
+
+
+def _mean_positive(weights: np.ndarray) -> float:
+    """Dividing by it keeps the size of the gradients, in whatever unit the types are weighed."""
+    return float(weights.sum(dtype=np.float64) / max(np.count_nonzero(weights), 1)) or 1.0

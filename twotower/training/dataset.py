@@ -15,14 +15,15 @@ from twotower.model.item_tower import ItemFeatures
 from twotower.model.towers import Towers
 from twotower.store.parts import batches, read_column
 from twotower.training.disk_arrays import ArrayWriter, BagsWriter, MappedBags
-from twotower.training.factorisation import FACTORS, factorise, interactions
+from twotower.training.factorisation import Factors, factorise
 from twotower.training.inputs import TrainingInputs
 from twotower.training.popularity import Popularity
-from twotower.training.sampling import NEVER, in_stream, repeat_distances
+from twotower.training.sampling import in_stream
 from twotower.training.sizing import choose_hyperparameters
+from twotower.training.targets import first_event_targets, is_readable
 from twotower.version.counts import read_log_p
 from twotower.version.influence import counted
-from twotower.version.sequences import Holdout, Sequences, read_sequences
+from twotower.version.sequences import FlatEvents, Holdout, Sequences, read_sequences
 
 SAMPLED_ITEMS = 200_000  # that the items' vocabulary is fitted to
 SAMPLED_EVENTS = 1_000_000  # that the context's vocabulary is fitted to
@@ -40,8 +41,13 @@ class EarlyStoppingUser:
 
     items: np.ndarray
     times: np.ndarray
+    types: np.ndarray
+    seen: np.ndarray
+    """The items of all earlier events, with the disliked ones that the user tower does not read."""
     targets: np.ndarray
-    """The held-out items."""
+    """The held-out items that are new to the user."""
+    weights: np.ndarray
+    """Of each target."""
     at: int
     """The time of the first held-out event."""
     context: pa.RecordBatch
@@ -55,10 +61,9 @@ class EventStream:
     items: np.ndarray
     times: np.ndarray
     is_new: np.ndarray
-    is_repeat: np.ndarray
-    """Whether the user has had this item before."""
-    is_counted: np.ndarray
-    """Whether the event is within the bound on its user's influence."""
+    types: np.ndarray
+    weights: np.ndarray
+    """As a target of the towers."""
     context: MappedBags
 
 
@@ -80,8 +85,7 @@ class ItemArrays:
 class TrainingData:
     events: EventStream
     items: ItemArrays
-    factors: np.ndarray
-    """[ids, FACTORS]: for each item with an id embedding."""
+    factors: Factors
     hyperparameters: Hyperparameters
     """The parent's in a warm start, and otherwise chosen for the log."""
     features: ItemFeatures
@@ -93,12 +97,6 @@ class TrainingData:
     user_probes: pa.RecordBatch
     """A few rows of context."""
 
-    def factors_of(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, FACTORS]. An item with no id embedding has zeros."""
-        ids, found = self.items.id_rows[rows], np.zeros((len(rows), FACTORS), np.float16)
-        found[ids >= 0] = self.factors[ids[ids >= 0]]
-        return found
-
 
 def load(inputs: TrainingInputs, scratch: Path, parent: Towers | None) -> TrainingData:
     hyperparameters = parent.hyperparameters if parent else default_hyperparameters()
@@ -108,7 +106,7 @@ def load(inputs: TrainingInputs, scratch: Path, parent: Towers | None) -> Traini
     events = _write_stream(inputs, context, scratch / "stream")
     if not parent:
         hyperparameters = choose_hyperparameters(inputs, events.users, events.times)
-    popularity = _fit_popularity(inputs.sequences, len(keys), hyperparameters, scratch / "log")
+    popularity = _fit_popularity(inputs, len(keys), hyperparameters, scratch / "log")
     counts = popularity.counts.sum(1)
     step = len(keys) // SAMPLED_ITEMS + 1
     sample = pa.concat_batches([_every(step, batch) for batch in batches(inputs.catalog)])
@@ -156,21 +154,35 @@ def _sample_context(folder: Path) -> pa.RecordBatch:
 
 
 def _fit_popularity(
-    folder: Path, rows: int, hyperparameters: Hyperparameters, scratch: Path
+    inputs: TrainingInputs, rows: int, hyperparameters: Hyperparameters, scratch: Path
 ) -> Popularity:
-    """From every counted event, even those that a warm start's stream skips."""
-    items, times = ArrayWriter(scratch / "items"), ArrayWriter(scratch / "times")
-    for sequences in read_sequences(folder, USERS_PER_BATCH):
+    """From every event that counts, even those that a warm start's stream skips."""
+    items, times, weights = (ArrayWriter(scratch / name) for name in ("items", "times", "weights"))
+    lightest = inputs.types.weights[inputs.types.weights > 0].min()  # counts as one event
+    for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
-        is_counted = counted(events)
-        items.append(events.items[is_counted])
-        times.append(events.times[is_counted])
-    return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters)
+        events = events.take(_is_evidence(events))
+        items.append(events.items)
+        times.append(events.times)
+        weights.append(events.weights / lightest)
+    return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters, weights.mapped())
 
 
-def _fit_factors(inputs: TrainingInputs, id_rows: np.ndarray, ids: int) -> np.ndarray:
-    blocks = (sequences.events() for sequences in read_sequences(inputs.sequences, USERS_PER_BLOCK))
-    return factorise(interactions(blocks, id_rows, ids), ids, inputs.settings.seed)
+def _fit_factors(inputs: TrainingInputs, id_rows: np.ndarray, ids: int) -> Factors:
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        first_user = 0
+        for sequences in read_sequences(inputs.sequences, USERS_PER_BLOCK):
+            events = sequences.events()
+            kept = _is_evidence(events) & (id_rows[events.items] >= 0)
+            yield first_user + events.users[kept], id_rows[events.items[kept]]
+            first_user += len(sequences)
+
+    return factorise(blocks(), ids, inputs.settings.seed)
+
+
+def _is_evidence(events: FlatEvents) -> np.ndarray:
+    """The events that say something of their item to other users."""
+    return counted(events) & is_readable(events) & (events.weights > 0)
 
 
 def _write_items(
@@ -190,10 +202,8 @@ def _write_items(
 
 
 def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) -> EventStream:
-    users, items, times, is_new, is_repeat = (
-        ArrayWriter(scratch / name) for name in ("users", "items", "times", "is_new", "is_repeat")
-    )
-    is_counted = ArrayWriter(scratch / "is_counted")
+    names = ("users", "items", "times", "is_new", "types", "weights")
+    users, items, times, is_new, types, weights = (ArrayWriter(scratch / name) for name in names)
     bags, first_user = BagsWriter(scratch / "context"), 0
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
@@ -201,9 +211,10 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
         users.append((first_user + events.users[drawn]).astype(np.int32))
         items.append(events.items[drawn])
         times.append(events.times[drawn])
-        is_new.append(events.is_new[drawn])
-        is_repeat.append(repeat_distances(events)[drawn] != NEVER)
-        is_counted.append(counted(events)[drawn])
+        targets = first_event_targets(events.take(drawn))
+        is_new.append(targets.is_new)
+        types.append(events.types[drawn])
+        weights.append(targets.weights)
         if len(context):
             bags.append(context.bags(sequences.context(events, drawn)))
         first_user += len(sequences)
@@ -212,8 +223,8 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
         items.mapped(),
         times.mapped(),
         is_new.mapped(),
-        is_repeat.mapped(),
-        is_counted.mapped(),
+        types.mapped(),
+        weights.mapped(),
         bags.mapped(),
     )
 
@@ -221,24 +232,27 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
 def _sample_early_stopping_users(inputs: TrainingInputs) -> list[EarlyStoppingUser]:
     users: list[EarlyStoppingUser] = []
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
-        users += _early_stopping_users(sequences, inputs.exclude_seen)
+        users += _early_stopping_users(sequences)
         if len(users) >= EARLY_STOPPING_USERS:
             break
     return users
 
 
-def _early_stopping_users(sequences: Sequences, exclude_seen: bool) -> Iterator[EarlyStoppingUser]:
+def _early_stopping_users(sequences: Sequences) -> Iterator[EarlyStoppingUser]:
     events = sequences.events()
-    is_first = repeat_distances(events) == NEVER
+    weights, readable = first_event_targets(events).weights, is_readable(events)
     for user in np.flatnonzero(sequences.in_holdout(Holdout.EARLY_STOPPING)):
         own = np.arange(*np.searchsorted(events.users, [user, user + 1]))
-        past, held_out = own[~events.held_out[own]], own[events.held_out[own]]
-        targets = held_out[is_first[held_out]] if exclude_seen else held_out
+        past, held_out = own[readable[own]], own[events.held_out[own]]
+        targets = held_out[weights[held_out] > 0]
         if len(targets):
             yield EarlyStoppingUser(
                 items=events.items[past],
                 times=events.times[past],
+                types=events.types[past],
+                seen=events.items[own[~events.held_out[own]]],
                 targets=events.items[targets],
+                weights=weights[targets],
                 at=int(events.times[held_out[0]]),
                 context=sequences.context(events, held_out[:1]),
             )

@@ -6,6 +6,7 @@ Saved towers hold only the sum, so embedding and serving know nothing of factors
 """
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,60 +14,117 @@ from scipy.sparse import csr_array
 
 from twotower.arrays import find
 from twotower.model.towers import Towers
-from twotower.version.influence import counted
-from twotower.version.sequences import FlatEvents
 
 FACTORS = 64
 ITERATIONS = 6
 SHRINKAGE = 5  # added to an item's number of users, so that a few rare items do not make a factor
 SPECTRUM_POWER = 4  # a factor is scaled by this power of its singular value
-MAX_PAIRS = 1 << 24  # of a user and an item. Users are in hash order, so the first are a sample.
+MAX_PAIRS = 1 << 23  # of a user and an item. Users are in hash order, so the first are a sample.
 FITTED_ROWS = 50_000  # that a warm start fits the projection to
 RIDGE = 1.0
 CHUNK = 1 << 16  # id rows that are projected at a time
 
 
-def interactions(batches: Iterable[FlatEvents], id_rows: np.ndarray, ids: int) -> list[csr_array]:
-    """The 0/1 matrix [users, ids] in blocks of users, without users who have under two items.
+@dataclass(frozen=True)
+class Factors:
+    """An item's factors are the direction of the sum of its users' factors, centred.
 
-    `id_rows` has each catalogue row's number among the items with an id embedding, or -1.
+    An item is named by its number among those with an id embedding, or by -1 if it has none.
     """
-    blocks, pairs = [], 0
-    for events in batches:
-        kept = counted(events) & (id_rows[events.items] >= 0)
-        if not kept.any():
-            continue
-        cells = events.users[kept].astype(np.int32), id_rows[events.items[kept]].astype(np.int32)
-        block = csr_array((np.ones(kept.sum(), bool), cells), (events.users[-1] + 1, ids))
-        blocks.append(block[np.diff(block.indptr) > 1])
-        if (pairs := pairs + blocks[-1].nnz) >= MAX_PAIRS:
-            break
-    return blocks
+
+    users: np.ndarray
+    """The ascending numbers of the users that were factorised."""
+    of_users: np.ndarray
+    """[users, FACTORS]"""
+    sums: np.ndarray
+    """[ids + 1, FACTORS]. The last row, which -1 names, is zeros."""
+    user_counts: np.ndarray
+    """[ids + 1]: how many users each sum has."""
+    centre: np.ndarray
+
+    def of(self, ids: np.ndarray) -> np.ndarray:
+        """[ids, FACTORS]. An item with no user has zeros."""
+        return self._centred(self.sums[ids], self.user_counts[ids])
+
+    def without(self, ids: np.ndarray, users: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Like `of`, but as if users[i] had not taken the item ids[columns[i]].
+
+        With a user in its sum, a rare item points at that user's other items. Training on that
+        would give the answer away, and the towers would trust the factors far too much.
+        """
+        positions = find(self.users, users)
+        pairs = np.unique((columns << 32 | positions)[(positions >= 0) & (ids[columns] >= 0)])
+        counts = np.bincount(pairs >> 32, minlength=len(ids))
+        offsets = np.append(0, counts.cumsum())
+        by_item = csr_array(
+            (np.ones(len(pairs), np.float32), np.arange(len(pairs)), offsets),
+            (len(ids), len(pairs)),
+        )
+        own = by_item @ self.of_users[pairs % (1 << 32)].astype(np.float32)
+        return self._centred(self.sums[ids] - own, self.user_counts[ids] - counts)
+
+    def _centred(self, sums: np.ndarray, user_counts: np.ndarray) -> np.ndarray:
+        return (_unit(sums) - self.centre) * (user_counts > 0)[:, None]
 
 
-def factorise(blocks: list[csr_array], ids: int, seed: int) -> np.ndarray:
-    """[ids, FACTORS], of unit length and then centred. An item that shares no user gets zeros.
+def factorise(pairs: Iterable[tuple[np.ndarray, np.ndarray]], ids: int, seed: int) -> Factors:
+    """`pairs` gives blocks of ascending user numbers, and the item that goes with each.
 
-    The matrix is divided by the roots of its row and column sums, so that heavy users and
-    bestsellers do not dominate. The SVD is by randomised subspace iteration (Halko et al., 2011).
+    The 0/1 matrix of users and items is divided by the roots of its row and column sums, so that
+    heavy users and bestsellers do not dominate. A user's factors are then the mean of their items'
+    singular vectors.
     """
-    factors = np.zeros((ids, FACTORS), np.float16)
-    user_counts = sum((block.sum(0) for block in blocks), np.zeros(ids))
+    users, blocks = _interactions(pairs, ids + 1)
+    user_counts = sum((block.sum(0) for block in blocks), np.zeros(ids + 1, np.int64))
+    of_users = np.zeros((len(users), FACTORS), np.float16)
+    sums = np.zeros((ids + 1, FACTORS), np.float32)
+    if not len(users):
+        return Factors(users, of_users, sums, user_counts, sums[0])
     known = np.flatnonzero(user_counts)
-    if not len(known):
-        return factors
     scaled = [_normalised(block[:, known], user_counts[known]) for block in blocks]
-    product = np.random.default_rng(seed).standard_normal((len(known), FACTORS), np.float32)
+    vectors = _singular_vectors(scaled, seed) * np.float32(len(known) ** 0.5)  # to suit float16
+    first = 0
+    for block, matrix in zip(blocks, scaled, strict=True):
+        rows = slice(first, first := first + block.shape[0])
+        lengths = np.diff(block.indptr).astype(np.float32)[:, None]
+        of_users[rows, : vectors.shape[1]] = matrix @ vectors / np.sqrt(lengths)
+        sums += block.T @ of_users[rows].astype(np.float32)
+    centre = _unit(sums[known[:: len(known) // FITTED_ROWS + 1]]).mean(0)
+    return Factors(users, of_users, sums, user_counts, centre)
+
+
+def _interactions(
+    pairs: Iterable[tuple[np.ndarray, np.ndarray]], width: int
+) -> tuple[np.ndarray, list[csr_array]]:
+    """The users who have two items or more, and their rows of the 0/1 matrix, in blocks."""
+    numbers, blocks = [np.empty(0, np.int32)], list[csr_array]()
+    for users, items in pairs:
+        distinct, rows = np.unique(users, return_inverse=True)
+        cells = rows.astype(np.int32), items.astype(np.int32)
+        block = csr_array((np.ones(len(rows), bool), cells), (len(distinct), width))
+        kept = np.flatnonzero(np.diff(block.indptr) > 1)
+        numbers.append(distinct[kept].astype(np.int32))
+        blocks.append(block[kept])
+        if sum(block.nnz for block in blocks) >= MAX_PAIRS:
+            break
+    return np.concatenate(numbers), blocks
+
+
+def _singular_vectors(blocks: list[csr_array], seed: int) -> np.ndarray:
+    """[items, up to FACTORS], scaled. By randomised subspace iteration (Halko et al., 2011)."""
+    product = np.random.default_rng(seed).standard_normal((blocks[0].shape[1], FACTORS), np.float32)
     for _ in range(ITERATIONS):
         basis = _orthonormal(product)
         product = np.zeros_like(basis)
-        for block in scaled:
+        for block in blocks:
             product += block.T @ (block @ basis)
     squares, rotation = np.linalg.eigh(basis.T @ product)  # the singular values, squared
-    vectors = product @ (rotation * np.abs(squares) ** (SPECTRUM_POWER / 2 - 1))
-    vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
-    factors[known, : vectors.shape[1]] = vectors - vectors.mean(0)
-    return factors
+    # Summing an item's users multiplies by the square once more.
+    return basis @ (rotation * np.abs(squares / squares[-1]) ** (SPECTRUM_POWER / 2 - 1))
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
 
 
 def _normalised(block: csr_array, user_counts: np.ndarray) -> csr_array:
@@ -82,13 +140,15 @@ def _orthonormal(columns: np.ndarray) -> np.ndarray:
     return columns @ (rotation[:, independent] / np.sqrt(squares[independent]))
 
 
-def fold_factors(towers: Towers, factors: np.ndarray) -> None:
+@torch.no_grad()
+def fold_factors(towers: Towers, factors: Factors) -> None:
     """Add the projected factors to the id rows. The towers then embed without factors."""
-    _add_projected(towers, factors, np.arange(len(factors)), 1)
+    _add_projected(towers, factors, np.arange(len(towers.features.ids)), 1)
+    towers.factor_projection.zero_()
 
 
 @torch.no_grad()
-def unfold_factors(towers: Towers, factors: np.ndarray, parent: Towers) -> None:
+def unfold_factors(towers: Towers, factors: Factors, parent: Towers) -> None:
     """For a warm start: split the inherited id rows into tonight's projected factors and a rest.
 
     Each night's factors have other axes, so the projection is fitted anew, by ridge regression.
@@ -96,16 +156,15 @@ def unfold_factors(towers: Towers, factors: np.ndarray, parent: Towers) -> None:
     """
     inherited = np.flatnonzero(find(parent.features.ids, towers.features.ids) >= 0)
     sample = inherited[:: len(inherited) // FITTED_ROWS + 1]
-    known = torch.from_numpy(factors[sample]).float()
+    known = torch.from_numpy(factors.of(sample))
     rows = towers.item.table.weight[towers.item.tokens + torch.from_numpy(sample)]
     gram = known.T @ known + RIDGE * torch.eye(FACTORS)
     towers.factor_projection.copy_(torch.linalg.solve(gram, known.T @ rows))
     _add_projected(towers, factors, inherited, -1)
 
 
-@torch.no_grad()
-def _add_projected(towers: Towers, factors: np.ndarray, ids: np.ndarray, sign: int) -> None:
+def _add_projected(towers: Towers, factors: Factors, ids: np.ndarray, sign: int) -> None:
     for chunk in np.split(ids, range(CHUNK, len(ids), CHUNK)):
-        projected = torch.from_numpy(factors[chunk]).float() @ towers.factor_projection
+        projected = torch.from_numpy(factors.of(chunk)) @ towers.factor_projection
         rows = towers.item.tokens + torch.from_numpy(chunk)
         towers.item.table.weight.index_add_(0, rows, projected, alpha=sign)

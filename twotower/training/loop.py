@@ -20,6 +20,7 @@ from twotower.training.dataset import TrainingData
 from twotower.training.early_stopping import early_stopping_score
 from twotower.training.factorisation import FACTORS, fold_factors, unfold_factors
 from twotower.training.inputs import TrainingInputs
+from twotower.training.repeats import train_repeats
 from twotower.training.state import TrainingState
 from twotower.training.warm_start import inherit, inherit_accumulators
 from twotower.version.stats import StopReason, TrainStats
@@ -42,8 +43,11 @@ def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
             state.load_checkpoint(inputs.checkpoint)
         resumed = len(state.scores)
         stopped_by = _run_rounds(inputs, data, state, started - state.seconds)
+        repeat_requests = 0
         if out:
             _save(inputs, data, state.cpu(), out)
+            if not inputs.exclude_seen:
+                repeat_requests = train_repeats(inputs, data, state.best, out)
         return TrainStats(
             warm=inputs.parent is not None,
             events=len(data.events.items),
@@ -53,6 +57,7 @@ def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
             scores=state.scores,
             losses=[loss if math.isfinite(loss) else None for loss in state.losses],
             stop_users=len(data.early_stopping_users),
+            repeat_requests=repeat_requests,
             dim=inputs.dim,
             id_rows=len(data.features.ids),
             token_rows=len(data.features.vocabulary),
@@ -65,7 +70,9 @@ def _initial_state(
     inputs: TrainingInputs, data: TrainingData, parent: Towers | None
 ) -> TrainingState:
     torch.manual_seed(inputs.settings.seed)
-    towers = Towers(data.features, data.context, inputs.dim, data.hyperparameters, FACTORS)
+    towers = Towers(
+        data.features, data.context, inputs.dim, data.hyperparameters, inputs.types, FACTORS
+    )
     towers.item.initialise(data.items.vectors[:CENTRING_ROWS].astype(np.float32))
     towers.user.initialise()
     if parent:

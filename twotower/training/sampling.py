@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twotower.version.influence import HASH_MULTIPLIER, within_limit
+from twotower.training.targets import is_readable
+from twotower.version.influence import within_limit
 from twotower.version.sequences import FlatEvents, Sequences
 
 MIN_BATCH_EVENTS, MAX_BATCH_EVENTS = 128, 1024
@@ -17,6 +18,7 @@ MIN_BATCHES = 64  # a small log gets smaller batches, so that an epoch has this 
 UNIFORM_NEGATIVES = 128
 REPLAY_SHARE = 0.1  # of the users with no new event, in a warm start
 NEVER = np.iinfo(np.int32).max
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: the top bits are well mixed
 HASH_BITS = 24
 
 
@@ -43,26 +45,27 @@ class BatchShape:
         return self.history + 1
 
 
-def repeat_distances(events: FlatEvents) -> np.ndarray:
+def repeat_distances(events: FlatEvents, positions: np.ndarray) -> np.ndarray:
     """For each event, how many events ago its user last had the same item.
 
-    One user's items [7, 8, 7, 7] give [NEVER, NEVER, 2, 1].
+    One user's items [7, 8, 7, 7] at `positions` [0, 1, 2, 5] of the stream give
+    [NEVER, NEVER, 2, 3].
     """
     pairs = events.users << 32 | events.items
     order = np.argsort(pairs, kind="stable")
     again = pairs[order[1:]] == pairs[order[:-1]]
     distances = np.full(len(pairs), NEVER, np.int32)
-    distances[order[1:][again]] = np.diff(order)[again]
+    distances[order[1:][again]] = np.diff(positions[order])[again]
     return distances
 
 
 def in_stream(sequences: Sequences, events: FlatEvents, replay: float, seed: int) -> np.ndarray:
     """Mark the events of users with a new event, and of a `replay` share of the other users.
 
-    Held-out events, and those beyond a user's limit, are never marked. The choice is a hash of the
-    user and the seed, so counting and training agree on it however they split the table.
+    Only readable events within their user's limit are marked. The choice is a hash of the user and
+    the seed, so counting and training agree on it however they split the table.
     """
-    trainable = within_limit(events)
+    trainable = is_readable(events) & within_limit(events)
     has_new = np.bincount(events.users[events.is_new & trainable], minlength=len(sequences)) > 0
     hashes = (sequences.keys ^ seed).view(np.uint64) * HASH_MULTIPLIER
     replayed = (hashes >> (64 - HASH_BITS)) < replay * 2**HASH_BITS

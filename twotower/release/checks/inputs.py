@@ -32,7 +32,6 @@ def catalog_checks(new: PrepareStats, live: PrepareStats, limit: float) -> list[
         size,
         Check(name="filled columns", passed=not filled, message=filled or "none fell sharply"),
         Check(name="filter columns", passed=not true, message=true or "none fell sharply"),
-        _left_out(new.events, live.events, limit),
     ]
 
 
@@ -78,7 +77,7 @@ def _fallen(
     return "; ".join(dict.fromkeys(found))
 
 
-def _left_out(new: EventStats, live: EventStats, limit: float) -> Check:
+def left_out(new: EventStats, live: EventStats, limit: float) -> Check:
     def shares(events: EventStats) -> tuple[float, float]:
         unusable = sum(n for why, n in events.left_out.items() if why not in (DUPLICATE, GUEST))
         rows = events.count + events.left_out.get(DUPLICATE, 0) + unusable
