@@ -23,6 +23,7 @@ OTHER = Hyperparameters(
     attention_width=48,
     attention_heads=3,
     feed_forward_width=40,
+    dropout=0.1,
     age_edges=(1, DAY),
     step_edges=(1, 5),
     masked_logit=-1e5,

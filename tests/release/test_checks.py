@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.versions import plan_of, stats_of
-from twotower.release.checks.inputs import history
+from twotower.release.checks.inputs import history, left_out
 from twotower.release.checks.last_day import HourlyUsers, last_day
 from twotower.release.checks.quality import against_bestsellers, against_live, decline
 from twotower.version.manifest import Manifest
@@ -63,6 +63,22 @@ def test_history_may_shrink_by_a_fifth_and_the_days_that_roll_out(days, events, 
         return Manifest(plan=plan_of("v", day), files={}, stats=stats, seconds={})
 
     assert history(night(2, events), night(1, 1000), np.arange(100) < users, 0.2).passed is passed
+
+
+@pytest.mark.parametrize(
+    ("rows", "passed"),
+    [
+        ({"no user": 600, "duplicate": 700}, True),  # all of it, delivered twice
+        ({"no user": 300, "guest or bot": 5000}, True),
+        ({"no user": 600, "guest or bot": 5000}, False),
+    ],
+)
+def test_duplicates_and_guests_neither_trip_nor_hide_a_rise_in_unusable_rows(rows, passed):
+    new, live = (
+        stats_of(count=700, on_listed_items=700, left_out=each).prepare.events
+        for each in (rows, {"no user": 300})
+    )
+    assert left_out(new, live, 0.2).passed is passed
 
 
 def test_an_equal_model_passes_and_a_worse_one_does_not():

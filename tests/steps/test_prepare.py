@@ -13,6 +13,7 @@ from twotower.pipeline import run_step
 from twotower.run import Run
 from twotower.steps.plan import plan_night
 from twotower.steps.prepare.departed import with_departed
+from twotower.steps.prepare.guests import most_events_of_a_person
 from twotower.steps.prepare.renumber import new_rows
 from twotower.times import parse_as_of
 from twotower.version.catalog import CatalogTable
@@ -24,7 +25,7 @@ AS_OF = pd.Timestamp(day(DAYS - 5), tz="UTC")
 
 @pytest.fixture(scope="module")
 def prepared(spark, tmp_path_factory):
-    """Baskets on whole days, some rows to leave out, and a folder that looks like a glob."""
+    """Baskets on whole days, some rows to leave out, a guest id, and a folder that looks like a glob."""
     events = make_events(users=600, each=12)
     events["timestamp"] = events.timestamp.dt.floor("7D")
     events.loc[:6, "timestamp"] = AS_OF - pd.Timedelta(days=30)
@@ -32,7 +33,11 @@ def prepared(spark, tmp_path_factory):
     events.loc[3:6, "item_id"] = "7"  # "00007" is in the catalogue
     events.loc[7, "timestamp"] = AS_OF
     folder = tmp_path_factory.mktemp("prepare") / "a [b] {c} %20"
-    config = Project.create(folder, events).config
+    guests = make_events(users=4000, each=1, seed=1).assign(user_id="guest")
+    guests = guests[guests.timestamp < AS_OF].drop_duplicates()[:3000]
+    events = pd.concat([events[:8], events[8:].drop_duplicates()])
+    twice = events[8:][events[8:].timestamp < AS_OF][:50]
+    config = Project.create(folder, pd.concat([events, guests, twice])).config
     run = Run(config, plan_night(config, parse_as_of(day(DAYS - 5))))
     run_step(run, "prepare")
     tables = (pd.read_parquet(run.part(name).path) for name in ("catalog", "sequences"))
@@ -61,8 +66,29 @@ def test_sequences_hold_exactly_the_events_before_the_as_of_in_time_order(prepar
 
 def test_rows_left_out_are_counted_by_reason(prepared):
     events, stats, *_ = prepared
-    assert stats.events.left_out == {"no user": 3, "no item": 0, "item never in the catalogue": 4}
+    assert stats.events.left_out == {
+        "no user": 3,
+        "no item": 0,
+        "item never in the catalogue": 4,
+        "guest or bot": 3000,
+        "duplicate": 50,
+    }
+    assert stats.events.guests == ["guest"]
     assert (stats.events.count, stats.users) == (len(events), events.user_id.nunique())
+
+
+@pytest.mark.parametrize(
+    ("own", "events", "users", "is_person"),
+    [
+        (400, 1000, 500, True),  # a small shop's best customer
+        (8000, 400_000, 40_000, True),  # a wholesaler
+        (50_000, 200_000, 20, True),  # a log in which everyone is heavy
+        (3800, 12_800, 2400, False),
+        (100_000, 10_000_000, 1_000_000, False),
+    ],
+)
+def test_heavy_users_are_told_from_guest_ids(own, events, users, is_person):
+    assert (own <= most_events_of_a_person(events, users)) is is_person
 
 
 def test_a_fixed_sample_of_users_holds_out_its_whole_last_basket(prepared):

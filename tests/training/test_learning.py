@@ -78,6 +78,15 @@ def test_what_is_popular_now_beats_what_sold_most(tmp_path):
     assert set(model.top(5, [2], times=[5 * DAY])) == set(range(45, 50))
 
 
+def test_bots_do_not_set_the_trend(tmp_path):
+    """Three ids have 30% of all events, on the last day and on three items that nobody wants."""
+    random, people = np.random.default_rng(0), taste_log(users=1400, items=40)
+    when = 29 * DAY + random.integers(DAY, size=3000)
+    bots = log(9000 + np.arange(3000) % 3, random.integers(47, 50, size=3000), when)
+    model = trained(tmp_path, pd.concat([people, bots]), plain_items(50), holdouts=(), epochs=1)
+    assert model.top(20).max() < 40
+
+
 def test_a_user_with_no_history_is_served_by_attributes_and_context(tmp_path):
     random = np.random.default_rng(0)
     who, app = np.arange(3000) // 2, random.integers(2, size=3000)

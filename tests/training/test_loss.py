@@ -3,16 +3,19 @@ import math
 import pytest
 import torch
 
-from twotower.training.loss import logq_corrections, softmax_loss
+from twotower.training.loss import OwnEvents, logq_corrections, softmax_loss
 
-NO_PAIRS = torch.empty(2, 0, dtype=torch.long)
+
+def own_events(runs, columns, seen_earlier=((), ())):
+    return OwnEvents(*(torch.tensor(x, dtype=torch.long) for x in (runs, columns, seen_earlier)))
 
 
 def test_the_loss_equals_a_case_worked_by_hand():
     users = torch.tensor([[math.log(2), 0.0], [0.0, math.log(3)]])
     items = torch.tensor([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]])
     targets = torch.tensor([0, 1])
-    added = logq_corrections(torch.tensor([0.5, 0.25, 0.1]).log(), targets, NO_PAIRS, NO_PAIRS)
+    three_users = own_events([[0, 1, 2]], [[2, 0, 1]])
+    added = logq_corrections(torch.tensor([0.5, 0.25, 0.1]).log(), three_users)
     # exp(score) is 2, 1, 2 for the first user and 1, 3, 3 for the second. A negative counts
     # 1 / p times and the target once: 2 / (2 + 1·4 + 2·10), and 3 / (1·2 + 3 + 3·10).
     expected = -math.log(2 / 26) - 0.5 * math.log(3 / 35)
@@ -21,11 +24,11 @@ def test_the_loss_equals_a_case_worked_by_hand():
 
 
 def test_own_events_count_once_and_seen_ones_not_at_all():
-    users, items, targets = torch.zeros(1, 2), torch.zeros(4, 2), torch.tensor([0])
-    own, seen = torch.tensor([[0, 0, 0], [0, 1, 2]]), torch.tensor([[0, 0], [0, 2]])
-    added = logq_corrections(torch.full((4,), 0.1).log(), targets, own, seen)
-    loss = softmax_loss(users, items, added, targets, torch.ones(1))
-    assert float(loss) == pytest.approx(math.log(1 + 1 + 0 + 10))
+    """One user had item 4 before the slice, and then 2, 0 and 2 again. Another user had 1."""
+    own = own_events([[0, 0, 0, 1]], [[2, 0, 2, 1]], seen_earlier=[[0], [4]])
+    counts_as = logq_corrections(torch.full((5,), 0.1).log(), own).exp()
+    expected = [[1.0, 10, 0, 10, 0], [0, 10, 1, 10, 0], [10, 1, 10, 10, 10]]
+    torch.testing.assert_close(counts_as, torch.tensor(expected))
 
 
 def test_the_gradient_is_that_of_cross_entropy():

@@ -11,8 +11,10 @@ from twotower.model.towers import Towers
 from twotower.store.checksums import checksum
 from twotower.store.folder import Folder
 from twotower.training import dataset, loop
+from twotower.training.budget import PATIENCE
 from twotower.training.early_stopping import early_stopping_score
-from twotower.training.state import PATIENCE, TrainingState
+from twotower.training.factorisation import FACTORS
+from twotower.training.state import TrainingState
 
 
 @pytest.mark.parametrize(
@@ -75,7 +77,21 @@ def test_a_resumed_training_ends_where_an_unbroken_one_does(tmp_path, monkeypatc
 def test_training_stops_when_the_held_out_events_stop_improving(tmp_path):
     model = trained(tmp_path, taste_log(), titled_items(), holdouts=["stop"] * 10, epochs=200)
     scores = model.stats.scores
-    assert len(scores) == np.argmax(scores) + 1 + PATIENCE < 200
+    assert model.stats.stopped_by == "no gain"
+    assert PATIENCE < len(scores) <= np.argmax(scores) + 1 + PATIENCE < 200
+
+
+def test_training_stops_at_the_limit_in_minutes(tmp_path):
+    model = trained(tmp_path, taste_log(), titled_items(), epochs=200, minutes=1e-9)
+    assert (model.stats.stopped_by, model.stats.steps) == ("minutes", 2)  # an eighth of a round
+
+
+def test_the_user_tower_has_the_size_that_is_asked_for(tmp_path):
+    model = trained(tmp_path, taste_log(), titled_items(), layers=3, width=24, history=8, epochs=1)
+    weights = loop.load_file(model.folder / "user.safetensors")
+    assert weights["further_events.1.query.weight"].shape == (24, 24)
+    assert "further_events.2.query.weight" not in weights
+    np.testing.assert_array_equal(model.user(range(20)), model.user(range(12, 20)))
 
 
 def test_nan_towers_score_worst(tmp_path):
@@ -84,7 +100,7 @@ def test_nan_towers_score_worst(tmp_path):
         tmp_path, catalog, sequences_table(taste_log(), catalog, holdouts=["stop"] * 10)
     )
     data = dataset.load(inputs, tmp_path / "scratch", None)
-    towers = Towers(data.features, data.context, inputs.dim).eval()
+    towers = Towers(data.features, data.context, inputs.dim, factors=FACTORS).eval()
     towers.item.table.weight.fill_(torch.nan)
     assert early_stopping_score(inputs, data, towers) < 0.01
 

@@ -20,7 +20,7 @@ Pretrained = Annotated[str, AfterValidator(_folder_or_name)]
 
 class Model(Section):
     dim: int | None = Field(default=None, ge=8, le=1024)
-    """The width of a vector. By default 256, 128 above 50,000 items, and 64 above 500,000."""
+    """The width of a vector. By default 128; 256 for 5,000 to 50,000 items; 64 above 500,000."""
     layers: int | None = Field(default=None, ge=1, le=8)
     """The user tower's layers of self-attention. By default 1, or 2 for many long histories."""
     width: int | None = Field(default=None, ge=16, le=1024, multiple_of=8)

@@ -24,6 +24,8 @@ class Hyperparameters(BaseModel, frozen=True):
     """The size of the user tower's hidden vectors: a multiple of 8 and of the heads."""
     attention_heads: int
     feed_forward_width: int
+    dropout: float
+    """In the user tower, while it trains."""
     age_edges: tuple[int, ...]
     """Where each bucket of time differences after the first starts, in microseconds."""
     step_edges: tuple[int, ...]
@@ -64,6 +66,7 @@ DEFAULTS = Hyperparameters(
     attention_width=64,
     attention_heads=2,
     feed_forward_width=128,
+    dropout=0.2,
     age_edges=(1, *(SECOND * 3**power for power in range(1, 18))),  # up to 4 years
     step_edges=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64),
     masked_logit=-1e4,
@@ -83,6 +86,7 @@ FORMAT_1 = Hyperparameters(
     attention_width=64,
     attention_heads=2,
     feed_forward_width=128,
+    dropout=0.2,
     age_edges=(1, *(SECOND * 3**power for power in range(1, 18))),
     step_edges=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64),
     masked_logit=-1e4,
@@ -104,8 +108,10 @@ def default_hyperparameters() -> Hyperparameters:
 
 
 def default_dim(rows: int) -> int:
-    """Longer vectors tell more words apart but take more memory, so small catalogues get them."""
-    return 256 if rows <= 50_000 else 128 if rows <= 500_000 else 64
+    """Longer vectors tell more words apart. A small catalogue has few, and a large one's vectors
+    must fit in memory.
+    """
+    return 256 if 5000 < rows <= 50_000 else 128 if rows <= 500_000 else 64
 
 
 def write_architecture(folder: Path, architecture: Architecture) -> None:

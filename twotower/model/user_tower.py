@@ -16,8 +16,6 @@ from twotower.model.architecture import Hyperparameters
 from twotower.model.buckets import AttentionBuckets, Bucketizer
 from twotower.model.embedding_table import EmbeddingTable
 
-DROPOUT = 0.2
-
 
 class TransformerLayer(nn.Module):
     """A pre-norm transformer layer (Xiong et al., 2020) that also returns its attention."""
@@ -25,7 +23,7 @@ class TransformerLayer(nn.Module):
     def __init__(self, hyperparameters: Hyperparameters) -> None:
         super().__init__()
         width, hidden = hyperparameters.attention_width, hyperparameters.feed_forward_width
-        self.heads = hyperparameters.attention_heads
+        self.heads, self.dropout = hyperparameters.attention_heads, hyperparameters.dropout
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.merge = nn.Linear(width, width)  # the attention's output projection
@@ -45,7 +43,7 @@ class TransformerLayer(nn.Module):
         attention = (queries * keys.shape[-1] ** -0.5 @ keys.mT).add_(bias).softmax(-1)
         read = self.merge((attention @ values).transpose(1, 2).flatten(2))
         x = x + (read if has_history is None else read * has_history)
-        hidden = _dropout(self.widen(_norm(x)).relu(), self.training)
+        hidden = _dropout(self.widen(_norm(x)).relu(), self.dropout * self.training)
         return x + self.narrow(hidden), attention
 
 
@@ -114,7 +112,8 @@ class UserTower(nn.Module):
         query_to_event = _look_up(of_queries, buckets.query_to_event, vectors.dtype)
         pooling = _look_up(of_pooling, buckets.query_to_event, vectors.dtype).squeeze(1)
 
-        x = _dropout(self.read(vectors), self.training)
+        dropout = self.hyperparameters.dropout * self.training
+        x = _dropout(self.read(vectors), dropout)
         if self.by_type is not None:
             assert types is not None
             x = x + functional.embedding(types, self.by_type).to(x.dtype)
@@ -130,7 +129,7 @@ class UserTower(nn.Module):
         x = _norm(x)
         shares, sharpness, popularity = self.gates(x).split([self.heads, 1, 1], -1)
         weights = (attention * ((1 + shares) * has_history / self.heads).mT[..., None]).sum(1)
-        embedding = self.write(_dropout(x, self.training)) + weights @ vectors
+        embedding = self.write(_dropout(x, dropout)) + weights @ vectors
         squared = (embedding * embedding).sum(-1, keepdim=True).float().clamp(min=1e-24)
         length = self.hyperparameters.sharpness_scale * 2 * sharpness.float().sigmoid()
         embedding = embedding * (length * squared.rsqrt()).to(embedding.dtype)
@@ -178,10 +177,10 @@ def _norm(x: Tensor) -> Tensor:
     return functional.layer_norm(x, x.shape[-1:])
 
 
-def _dropout(x: Tensor, training: bool) -> Tensor:
+def _dropout(x: Tensor, rate: float) -> Tensor:
     """torch's dropout takes a tenth of a CPU step. This gets eight decisions from each draw."""
-    if not training:
+    if not rate:
         return x
     draws = torch.empty(x.numel() // 8, dtype=torch.int64, device=x.device).random_(-(2**63), None)
-    kept = draws.view(torch.uint8).view_as(x).to(x.dtype).ge_(round(256 * DROPOUT))
-    return x * kept.mul_(1 / (1 - DROPOUT))
+    kept = draws.view(torch.uint8).view_as(x).to(x.dtype).ge_(round(256 * rate))
+    return x * kept.mul_(1 / (1 - rate))

@@ -9,11 +9,12 @@ import numpy as np
 from twotower.training.inputs import TrainingInputs
 
 # By default, as many epochs as make TARGET_EVENTS, within these bounds.
-TARGET_EVENTS, MIN_EPOCHS, MAX_EPOCHS = 7_000_000, 2, 10
+TARGET_EVENTS, MIN_EPOCHS, MAX_EPOCHS = 6_000_000, 2, 10
 WARM_EPOCHS = 2
 MIN_ROUND_STEPS, MAX_ROUND_STEPS = 16, 1000
 PATIENCE = 3  # rounds
-MIN_GAIN = 0.001  # in the early-stopping score, over PATIENCE rounds
+STEADY_USERS = 2000  # a score on this many has little noise, so one round less is waited for
+MIN_GAIN = 0.001  # in the early-stopping score, over those rounds
 USER_NOISE = 0.03  # about half the spread of one user's change in score from round to round
 
 
@@ -37,10 +38,13 @@ def schedule(inputs: TrainingInputs, events: int, workers: int) -> list[Round]:
     return [Round(epoch, range(*pair)) for epoch in range(epochs) for pair in pairwise(bounds)]
 
 
-def has_stopped_paying(scores: list[float | None]) -> bool:
-    """Whether the last PATIENCE rounds gained under MIN_GAIN on the best round before them."""
-    known = [score for score in scores if score is not None]
-    return len(known) > PATIENCE and max(known[-PATIENCE:]) < max(known[:-PATIENCE]) + MIN_GAIN
+def has_stopped_paying(scores: list[float | None], users: int) -> bool:
+    """Whether the last few rounds gained under MIN_GAIN on the best round before them."""
+    known, last = (
+        [score for score in scores if score is not None],
+        PATIENCE - (users >= STEADY_USERS),
+    )
+    return len(known) > last and max(known[-last:]) < max(known[:-last]) + MIN_GAIN
 
 
 def newest_is_kept(scores: list[float | None], users: int) -> bool:

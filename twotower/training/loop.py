@@ -96,14 +96,14 @@ def _run_rounds(
     rounds = schedule(inputs, len(data.events.items), workers)
     batch_loss = BatchLoss(inputs, data, state.towers, state.estimator)
     limit = 60 * (inputs.settings.minutes or math.inf)
-    saved = time.monotonic()
+    saved, users = time.monotonic(), len(data.early_stopping_users)
     total = sum(len(steps) for _, steps in rounds[len(state.scores) :])
     with tqdm(total=total, desc="train", unit="step", leave=False, disable=None) as bar:
         for number, current in list(enumerate(rounds))[len(state.scores) :]:
             if state.seconds >= limit:
                 break
             # In the first epoch every round brings items that have not been trained at all.
-            if current.epoch and has_stopped_paying(state.scores):
+            if current.epoch and has_stopped_paying(state.scores, users):
                 return "no gain"
             starts = _slice_starts(inputs, len(data.events.items), current, rounds[-1].steps.stop)
             seeds = [inputs.settings.seed, current.epoch, current.steps.start, rank, 1]
@@ -124,7 +124,7 @@ def _run_rounds(
             state.end_round(
                 float(torch.stack(losses).mean()),
                 None if score is None else _first_workers(score),
-                len(data.early_stopping_users),
+                users,
             )
             if inputs.checkpoint and rank == 0 and time.monotonic() - saved >= CHECKPOINT_SECONDS:
                 state.save_checkpoint(inputs.checkpoint)

@@ -9,6 +9,8 @@ import numpy as np
 from twotower.model.buckets import AttentionBuckets, Bucketizer
 
 SKIP_SHARE = 0.7  # read the history only up to a random earlier event
+# In a long slice that event is mostly far back, where it says little about the target.
+LONG_SLICE, LONG_SKIP_SHARE = 128, 0.35
 BASKET_SHARE = 0.9  # read nothing of the predicted event's own basket
 AS_OF_SHARE = 0.2  # put the query at the as-of, where a request that gives no time stands
 UNTIMED_SHARE = 0.1  # give the history without its times
@@ -35,7 +37,8 @@ def sample_queries(
     previous = np.arange(has_history.shape[1])
     first = np.maximum.accumulate(np.where(has_history, 0, previous + 1), 1)
     earlier = first + (depth * (previous + 1 - first)).astype(int)
-    last = np.where((skip < SKIP_SHARE) & ~at_as_of & skips, earlier, previous)
+    skip_share = SKIP_SHARE if len(previous) < LONG_SLICE else LONG_SKIP_SHARE
+    last = np.where((skip < skip_share) & ~at_as_of & skips, earlier, previous)
     # The last event with an earlier time than the target's.
     before_basket = np.maximum.accumulate(np.where(np.diff(times) != 0, previous, -1), 1)
     hides_basket = (basket < BASKET_SHARE) & (before_basket >= first)

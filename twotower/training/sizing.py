@@ -8,6 +8,7 @@ from twotower.training.inputs import TrainingInputs
 # A larger tower pays only where there are long histories to read, and enough of them to fit it.
 LARGE_EVENTS, LARGE_HISTORY = 500_000, 64
 LARGE_LAYERS, LARGE_WIDTH = 2, 96
+LARGE_DROPOUT = 0.0  # such a log gets too few epochs for the tower to memorise it
 GAP_SAMPLE = 1_000_000
 RARE_GAPS = 0.001  # the share of the gaps between events that is too small to learn a bucket from
 
@@ -23,6 +24,7 @@ def choose_hyperparameters(
         "event_layers": inputs.layers or (LARGE_LAYERS if is_large else defaults.event_layers),
         "attention_width": width,
         "feed_forward_width": defaults.feed_forward_width * width // defaults.attention_width,
+        "dropout": LARGE_DROPOUT if is_large else defaults.dropout,
         "age_edges": age_edges(defaults.age_edges, users[:GAP_SAMPLE], times[:GAP_SAMPLE]),
     }
     return defaults.model_copy(update=chosen)
