@@ -15,7 +15,8 @@ from twotower.version.vectors import read_unlisted
 class Bestsellers:
     """The items with the most events in the log's last week, each event counted by its weight.
 
-    Held-out events do not count, nor do those of a user on an item that they dislike.
+    Held-out events do not count, nor do those of a user on an item that they dislike, nor those
+    beyond the bound on a user's influence.
     """
 
     def __init__(self, version: Path, stats: PrepareStats) -> None:

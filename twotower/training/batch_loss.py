@@ -49,7 +49,8 @@ class BatchLoss:
         predicted = positions[:, 1:].ravel()
         periods = self.data.popularity.period(self.data.events.times[predicted])
         buckets = self._sample_queries(positions, random)
-        items = noisy_item_vectors(self.data, self.towers, rows, random)
+        factors = self._factors(positions, rows, columns)
+        items = noisy_item_vectors(self.data, self.towers, rows, factors, random)
         history = functional.embedding(self._tensor(columns[:, :-1]), items).to(self.precision)
         context = self._context(predicted, random)
         types = self._tensor(self.data.events.types[positions[:, :-1]]).long()
@@ -116,6 +117,13 @@ class BatchLoss:
         )
         return buckets.to(self.device)
 
+    def _factors(self, positions: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The candidates' factors as they would be without this batch's events."""
+        events = self.data.events
+        has_weight = self.inputs.types.weights[events.types[positions]] > 0
+        users, own = events.users[positions][has_weight], columns[has_weight]
+        return self.data.factors.without(self.data.items.id_rows[rows], users, own)
+
     def _context(self, positions: np.ndarray, random: np.random.Generator) -> csr_array | None:
         if not len(self.data.context):
             return None
@@ -134,10 +142,7 @@ class BatchLoss:
         earlier = concat_ranges(starts - lengths, lengths)
         pairs = np.stack([np.repeat(runs[:, 0], lengths), find(rows, events.items[earlier])])
         pairs = pairs[:, pairs[1] >= 0]
-        rules_out = np.ones(
-            users.shape, bool
-        )  # where items may come back, that is the repeat term's
-        return OwnEvents(*map(self._tensor, (runs, columns, rules_out, pairs)))
+        return OwnEvents(*map(self._tensor, (runs, columns, pairs)))
 
     def _weights(self, positions: np.ndarray, periods: np.ndarray) -> Tensor:
         """Recent events count for more. They are drawn no more often, so p_j is untouched."""

@@ -15,7 +15,7 @@ from twotower.model.item_tower import ItemFeatures
 from twotower.model.towers import Towers
 from twotower.store.parts import batches, read_column
 from twotower.training.disk_arrays import ArrayWriter, BagsWriter, MappedBags
-from twotower.training.factorisation import FACTORS, factorise, interactions
+from twotower.training.factorisation import Factors, factorise
 from twotower.training.inputs import TrainingInputs
 from twotower.training.popularity import Popularity
 from twotower.training.sampling import in_stream
@@ -85,8 +85,7 @@ class ItemArrays:
 class TrainingData:
     events: EventStream
     items: ItemArrays
-    factors: np.ndarray
-    """[ids, FACTORS]: for each item with an id embedding."""
+    factors: Factors
     hyperparameters: Hyperparameters
     """The parent's in a warm start, and otherwise chosen for the log."""
     features: ItemFeatures
@@ -97,12 +96,6 @@ class TrainingData:
     """A few catalogue rows."""
     user_probes: pa.RecordBatch
     """A few rows of context."""
-
-    def factors_of(self, rows: np.ndarray) -> np.ndarray:
-        """[rows, FACTORS]. An item with no id embedding has zeros."""
-        ids, found = self.items.id_rows[rows], np.zeros((len(rows), FACTORS), np.float16)
-        found[ids >= 0] = self.factors[ids[ids >= 0]]
-        return found
 
 
 def load(inputs: TrainingInputs, scratch: Path, parent: Towers | None) -> TrainingData:
@@ -168,16 +161,23 @@ def _fit_popularity(
     lightest = inputs.types.weights[inputs.types.weights > 0].min()  # counts as one event
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
-        is_counted = counted(events)
-        items.append(events.items[is_counted])
-        times.append(events.times[is_counted])
-        weights.append(events.weights[is_counted] / lightest)
+        events = events.take(counted(events))
+        items.append(events.items)
+        times.append(events.times)
+        weights.append(events.weights / lightest)
     return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters, weights.mapped())
 
 
-def _fit_factors(inputs: TrainingInputs, id_rows: np.ndarray, ids: int) -> np.ndarray:
-    blocks = (sequences.events() for sequences in read_sequences(inputs.sequences, USERS_PER_BLOCK))
-    return factorise(interactions(blocks, id_rows, ids), ids, inputs.settings.seed)
+def _fit_factors(inputs: TrainingInputs, id_rows: np.ndarray, ids: int) -> Factors:
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        first_user = 0
+        for sequences in read_sequences(inputs.sequences, USERS_PER_BLOCK):
+            events = sequences.events()
+            kept = counted(events) & (id_rows[events.items] >= 0)
+            yield first_user + events.users[kept], id_rows[events.items[kept]]
+            first_user += len(sequences)
+
+    return factorise(blocks(), ids, inputs.settings.seed)
 
 
 def _write_items(

@@ -60,7 +60,7 @@ def _log_rank_scores(targets: np.ndarray, scores: np.ndarray, left_out: np.ndarr
 def _vectors(data: TrainingData, towers: Towers, rows: np.ndarray) -> Tensor:
     bags = data.items.bags.take(rows, len(towers.item.table.weight))
     vectors = torch.from_numpy(data.items.vectors[rows]).to(towers.item.bias)
-    factors = torch.from_numpy(data.factors_of(rows)).to(towers.item.bias)
+    factors = torch.from_numpy(data.factors.of(data.items.id_rows[rows])).to(towers.item.bias)
     return towers.item(bags, vectors, factors @ towers.factor_projection)
 
 

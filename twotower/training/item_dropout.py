@@ -19,25 +19,29 @@ HALVING_EVENTS = 200  # an item with this many events has half the dropout: its 
 
 
 def noisy_item_vectors(
-    data: TrainingData, towers: Towers, rows: np.ndarray, random: np.random.Generator
+    data: TrainingData,
+    towers: Towers,
+    rows: np.ndarray,
+    factors: np.ndarray,
+    random: np.random.Generator,
 ) -> Tensor:
     """[rows, dim - 1]. No item is left with no input at all."""
     tower, device = towers.item, towers.item.bias.device
     bags = data.items.bags.take(rows, len(tower.table.weight))
-    sizes, factors = np.diff(bags.indptr), data.factors_of(rows)
+    sizes = np.diff(bags.indptr)
     has_content = (sizes > (data.items.id_rows[rows] >= 0)) | bool(data.features.widths)
     rarity = HALVING_EVENTS / (HALVING_EVENTS + data.items.counts[rows])
 
     draws = random.random(len(rows)) / rarity
     drops_id = (draws < ID_DROPOUT) & (has_content | factors.any(1))
-    factors[(draws < ID_DROPOUT * FACTOR_DROPOUT) & has_content] = 0
+    factors = factors * ~((draws < ID_DROPOUT * FACTOR_DROPOUT) & has_content)[:, None]
     has_more = (sizes > 1) | bool(data.features.widths)
     token_chance = np.repeat(TOKEN_DROPOUT * rarity * has_more, sizes)
     chance = np.where(bags.indices < tower.tokens, token_chance, np.repeat(drops_id, sizes))
     return tower(
         drop_tokens(bags, chance, random),
         torch.from_numpy(data.items.vectors[rows]).to(device).float(),
-        torch.from_numpy(factors).to(device).float() @ towers.factor_projection,
+        torch.from_numpy(factors).to(device) @ towers.factor_projection,
     )
 
 

@@ -13,10 +13,8 @@ class OwnEvents(NamedTuple):
     """[slices, span]: numbers the runs of one user's events, from 0 and across the slices."""
     columns: Tensor
     """[slices, span]: each event's item, as its column among the candidates."""
-    rules_out: Tensor
-    """[slices, span]: whether the event keeps its item out of its user's later lists."""
-    ruled_out_earlier: Tensor
-    """[2, pairs] of run and column: the items that events before the slice have ruled out."""
+    seen_earlier: Tensor
+    """[2, pairs] of run and column: the items of its user's events before the slice."""
 
 
 def logq_corrections(log_p: Tensor, own: OwnEvents) -> Tensor:
@@ -24,27 +22,23 @@ def logq_corrections(log_p: Tensor, own: OwnEvents) -> Tensor:
 
     A negative that is in the batch with chance p_j stands for 1 / p_j items like it, hence
     -log p_j. The target and the user's other events in the slice are there for certain, and
-    stand for themselves. Items that are ruled out cannot be recommended, and are not negatives.
+    stand for themselves. Items that the user has already had are not new, and are not negatives.
     Candidates are distinct, so an accidental hit is merged with the target and is never its
     negative.
     """
     by_run = (-log_p).repeat(int(own.runs[-1, -1]) + 1, 1)
     by_run[own.runs, own.columns] = 0
-    by_run[own.ruled_out_earlier[0], own.ruled_out_earlier[1]] = -torch.inf
+    by_run[own.seen_earlier[0], own.seen_earlier[1]] = -torch.inf
     of_queries = own.runs[:, 1:]
     logit_offsets = by_run.index_select(0, of_queries.flatten())
     # Cells are numbered as in the flattened result.
     first_cells = (
         torch.arange(0, logit_offsets.numel(), len(log_p)).to(own.runs).view_as(of_queries)
     )
-    if own.rules_out.any():
-        ruling_runs = torch.where(own.rules_out, own.runs, -1)
-        is_seen = (of_queries[:, :, None] == ruling_runs[:, None]).tril_()
-        # Where an event is not seen, the target's cell is filled instead, and then set again.
-        seen = torch.where(is_seen, own.columns[:, None], own.columns[:, 1:, None])
-        logit_offsets.view(-1).index_fill_(
-            0, seen.add_(first_cells[..., None]).flatten(), -torch.inf
-        )
+    is_seen = (of_queries[:, :, None] == own.runs[:, None]).tril_()
+    # Where an event is not seen, the target's cell is filled instead, and then set again.
+    seen = torch.where(is_seen, own.columns[:, None], own.columns[:, 1:, None])
+    logit_offsets.view(-1).index_fill_(0, seen.add_(first_cells[..., None]).flatten(), -torch.inf)
     logit_offsets.view(-1).index_fill_(0, (first_cells + own.columns[:, 1:]).flatten(), 0)
     return logit_offsets
 

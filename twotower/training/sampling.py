@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twotower.version.influence import HASH_MULTIPLIER, within_limit
+from twotower.version.influence import within_limit
 from twotower.version.sequences import FlatEvents, Sequences
 
 MIN_BATCH_EVENTS, MAX_BATCH_EVENTS = 128, 1024
@@ -17,6 +17,7 @@ MIN_BATCHES = 64  # a small log gets smaller batches, so that an epoch has this 
 UNIFORM_NEGATIVES = 128
 REPLAY_SHARE = 0.1  # of the users with no new event, in a warm start
 NEVER = np.iinfo(np.int32).max
+HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # Fibonacci hashing: the top bits are well mixed
 HASH_BITS = 24
 
 
@@ -60,8 +61,8 @@ def repeat_distances(events: FlatEvents, positions: np.ndarray) -> np.ndarray:
 def in_stream(sequences: Sequences, events: FlatEvents, replay: float, seed: int) -> np.ndarray:
     """Mark the events of users with a new event, and of a `replay` share of the other users.
 
-    Only readable events within a user's limit are marked. The choice is a hash of the
-    user and the seed, so counting and training agree on it however they split the table.
+    Only readable events within their user's limit are marked. The choice is a hash of the user and
+    the seed, so counting and training agree on it however they split the table.
     """
     trainable = within_limit(events)
     has_new = np.bincount(events.users[events.is_new & trainable], minlength=len(sequences)) > 0

@@ -48,7 +48,7 @@ def write_recent_events(version: Path, sequences: Path, types: EventTypes) -> No
 def _events(folder: Path) -> Iterator[np.ndarray]:
     """[4, events]: times, users, items and types, of the events that count.
 
-    Held-out events would give the answers away.
+    Held-out events would give the answers away, and one user's influence is bounded.
     """
     first_user = 0
     for sequences in read_sequences(folder):
