@@ -240,10 +240,7 @@ def test_a_column_of_types_gets_a_table(init, tmp_path, column, expected, questi
     rows = (f"1,a,2024-05-0{day + 1},{value},web,{day}\n" for day, value in enumerate(expected))
     events = f"user_id,item_id,timestamp,{column},device,price\n{''.join(rows)}"
     config, undecided = init({"e.csv": events})
-    assert (config.events.type, len(undecided), config.serve.exclude_seen) == (
-        column,
-        questions,
-        None,
-    )
+    assert (config.events.type, len(undecided)) == (column, questions)
+    assert config.serve.exclude_seen is (True if column == "rating" else None)
     assert config.events.types == {k.lower().removesuffix(".0"): v for k, v in expected.items()}
     assert '# Not used: "device", "price"' in (tmp_path / "twotower.toml").read_text()

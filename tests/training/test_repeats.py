@@ -66,7 +66,7 @@ def test_with_no_second_visit_to_learn_from_there_is_no_term(tmp_path):
 
 
 def test_the_loss_by_hand():
-    """Odds of 3, kept for certain, and of 1, kept half the time: chances of 3/6, and 1/6 for new."""
+    """Odds of 3, kept for certain, and of 1, kept half the time: a chance of 3/6, and 1/6 new."""
     log_odds, log_p = torch.tensor([[3, 1], [1, 0.5]]).log()
     taken, totals = torch.tensor([3.0, 0]), torch.tensor([4.0])
     loss = repeat_loss(log_odds, log_p, torch.tensor([0, 0]), taken, totals)

@@ -81,7 +81,10 @@ def draft(events: Events, catalog: Catalog | None, users: Users | None, folder: 
         _check_ids(out, log, user, people, key, "user")
     among = _heaviest_events(log, typed) if typed else None
     share = guess.repeat_share(log, user, item, time, among) if user and item and time else 0
-    if share >= COMMON_REPEATS:
+    if typed and typed.is_rating:
+        out.lines += ["", "[serve]"]
+        out.set("exclude_seen", True, "leave out all that a user has rated, with any stars")
+    elif share >= COMMON_REPEATS:
         out.lines += ["", "[serve]"]
         events_of = "events of the heaviest type" if typed else "events"
         out.set(

@@ -31,6 +31,7 @@ class TypeColumn(NamedTuple):
     weights: dict[str, int]
     unknown: list[str]
     """The types whose names say nothing of their worth."""
+    is_rating: bool = False
 
 
 def find_types(log: Sample, free: list[str]) -> TypeColumn | None:
@@ -39,7 +40,7 @@ def find_types(log: Sample, free: list[str]) -> TypeColumn | None:
     known = [name for name in counts if _is_mostly_known(counts[name])]
     stars = [name for name in counts if all(map(STAR.fullmatch, counts[name]))]
     if not known and (name := guess.by_name(stars, RATINGS)):
-        return TypeColumn(name, _star_weights(list(counts[name])), [])
+        return TypeColumn(name, _star_weights(list(counts[name])), [], is_rating=True)
     name = guess.by_name(known or list(counts), guess.KINDS) or next(iter(known), None)
     if name is None:
         return None

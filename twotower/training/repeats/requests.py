@@ -47,7 +47,9 @@ def sample_requests(sequences: Path, random: np.random.Generator) -> PastRequest
     bounds = np.searchsorted(events.users, np.arange(events.users[-1] + 2))
     users, gaps = events.users[cuts], (events.times[cuts] - events.times[cuts - 1]).astype(float)
     by_cut = 1 / np.bincount(users)[users]
-    by_time = gaps / np.bincount(users, gaps)[users]
+    # A real request has the whole history so far, so later moments are drawn more often.
+    spans = gaps * (cuts - bounds[users])
+    by_time = spans / np.bincount(users, spans)[users]
     mean_history = np.average(cuts - bounds[users], weights=by_time)
     count = int(min(MAX_REQUESTS, MAX_READ_EVENTS / mean_history, REQUESTS_PER_CUT * len(cuts)))
 
