@@ -39,7 +39,7 @@ class Train(Section):
     predict: Literal["upcoming", "next"] = "upcoming"
     """What a user wants over the coming days, or "next": the very next event, at any date."""
     epochs: PositiveInt | None = None
-    """The most passes over the events. By default it falls as the log grows."""
+    """The most passes over the events. By default from 10 for a small log to 2 for a large one."""
     minutes: float | None = Field(default=None, gt=0)
     """A limit on training's time. A run that reaches it cannot be reproduced exactly."""
     seed: NonNegativeInt = 0

@@ -112,7 +112,8 @@ def _interactions(
 
 def _singular_vectors(blocks: list[csr_array], seed: int) -> np.ndarray:
     """[items, up to FACTORS], scaled. By randomised subspace iteration (Halko et al., 2011)."""
-    product = np.random.default_rng(seed).standard_normal((blocks[0].shape[1], FACTORS), np.float32)
+    random = np.random.default_rng(seed)
+    product = random.standard_normal((blocks[0].shape[1], FACTORS), np.float32)
     for _ in range(ITERATIONS):
         basis = _orthonormal(product)
         product = np.zeros_like(basis)
@@ -120,7 +121,9 @@ def _singular_vectors(blocks: list[csr_array], seed: int) -> np.ndarray:
             product += block.T @ (block @ basis)
     squares, rotation = np.linalg.eigh(basis.T @ product)  # the singular values, squared
     # Summing an item's users multiplies by the square once more.
-    return basis @ (rotation * np.abs(squares / squares[-1]) ** (SPECTRUM_POWER / 2 - 1))
+    vectors = basis @ (rotation * np.abs(squares / squares[-1]) ** (SPECTRUM_POWER / 2 - 1))
+    # A vector's sign depends on rounding, and workers on unlike processors must agree on it.
+    return vectors * np.sign(random.standard_normal(len(vectors), np.float32) @ vectors)
 
 
 def _unit(rows: np.ndarray) -> np.ndarray:

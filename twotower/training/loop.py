@@ -27,7 +27,6 @@ from twotower.version.stats import StopReason, TrainStats
 
 PARTS = 8  # of a round. After each, the running average is updated and the clock is read.
 CHECKPOINT_SECONDS = 60.0
-FACTOR_SCALE = 1.0
 CENTRING_ROWS = 10_000  # the items whose mean centres the vector columns
 
 
@@ -79,7 +78,7 @@ def _initial_state(
         inherit(towers, parent)
         unfold_factors(towers, data.factors, parent)
     else:
-        torch.nn.init.normal_(towers.factor_projection, std=FACTOR_SCALE * inputs.dim**-0.5)
+        torch.nn.init.normal_(towers.factor_projection, std=inputs.dim**-0.5)
     streaming = inputs.settings.logq == "streaming"
     state = TrainingState(towers, len(data.items.keys) if streaming else None, bool(parent))
     if parent and inputs.parent:

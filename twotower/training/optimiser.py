@@ -10,6 +10,7 @@ from twotower.model.embedding_table import EmbeddingTable
 from twotower.model.towers import Towers
 
 DENSE_RATE = 0.003
+WARM_DENSE_RATE = 0.001  # a warm start has too few steps to average out the noise of larger ones
 TABLE_RATE = 0.15
 WARM_UP_STEPS = 20
 ADAGRAD_EPSILON = 1e-4
@@ -27,8 +28,9 @@ class Optimiser(nn.Module):
     square: Tensor
     steps: Tensor
 
-    def __init__(self, towers: Towers) -> None:
+    def __init__(self, towers: Towers, warm: bool) -> None:
         super().__init__()
+        self.dense_rate = WARM_DENSE_RATE if warm else DENSE_RATE
         self.dense = list(towers.parameters())
         self.tables = {"item": towers.item.table, "user": towers.user.table}
         size = sum(parameter.numel() for parameter in self.dense)
@@ -56,7 +58,9 @@ class Optimiser(nn.Module):
         self.square.lerp_(gradient.square(), 1 - BETA_2)
         change = self.mean / (self.square.sqrt() + ADAM_EPSILON)
         rate = (
-            warm_up * DENSE_RATE * float((1 - BETA_2**self.steps).sqrt() / (1 - BETA_1**self.steps))
+            warm_up
+            * self.dense_rate
+            * float((1 - BETA_2**self.steps).sqrt() / (1 - BETA_1**self.steps))
         )
         sizes = [parameter.numel() for parameter in self.dense]
         for parameter, part in zip(self.dense, change.split(sizes), strict=True):

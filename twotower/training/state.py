@@ -28,7 +28,7 @@ class TrainingState(nn.Module):
         super().__init__()
         self.warm = warm
         self.towers = towers
-        self.optimiser = Optimiser(towers)
+        self.optimiser = Optimiser(towers, warm)
         self.estimator = StreamingFrequency(streamed_rows) if streamed_rows else None
         self.average = copy.deepcopy(towers).eval()
         self.best = copy.deepcopy(towers).eval()
