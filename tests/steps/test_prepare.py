@@ -25,7 +25,7 @@ AS_OF = pd.Timestamp(day(DAYS - 5), tz="UTC")
 
 @pytest.fixture(scope="module")
 def prepared(spark, tmp_path_factory):
-    """Baskets on whole days, some rows to leave out, a guest id, and a folder that looks like a glob."""
+    """Baskets on whole days, rows to leave out, a guest, and a folder that looks like a glob."""
     events = make_events(users=600, each=12)
     events["timestamp"] = events.timestamp.dt.floor("7D")
     events.loc[:6, "timestamp"] = AS_OF - pd.Timedelta(days=30)

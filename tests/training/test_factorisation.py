@@ -7,7 +7,7 @@ import torch
 from tests.model.planted import DAY, log, plain_items, taste_log, trained
 from twotower.model.towers import ItemEncoder
 from twotower.training import dataset, loop
-from twotower.training.early_stopping import item_vectors
+from twotower.training.early_stopping import _vectors as item_vectors
 from twotower.training.factorisation import SHRINKAGE, SPECTRUM_POWER, factorise
 
 

@@ -10,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from twotower.columns import Role, input_columns
-from twotower.event_types import EventTypes
-from twotower.model.dislikes import is_disliked
+from twotower.event_types import EventTypes, is_disliked
 from twotower.serving.request import Request
 from twotower.version import files
 from twotower.version.catalog import CatalogTable

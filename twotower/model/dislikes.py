@@ -9,15 +9,6 @@ import numpy as np
 from twotower.event_types import EventTypes
 
 
-def is_disliked(items: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Mark all events of an item that has a dislike, since a return also undoes the purchase.
-
-    Items [7, 8, 7] with weights [6, 6, -6] give [True, False, True].
-    """
-    dislikes = weights < 0
-    return np.isin(items, items[dislikes]) if dislikes.any() else dislikes
-
-
 def dislike_shift(
     vectors: np.ndarray, codes: np.ndarray, types: EventTypes, liked: int, scale: float
 ) -> np.ndarray:

@@ -51,8 +51,8 @@ class Towers(nn.Module):
         context: Vocabulary,
         dim: int,
         hyperparameters: Hyperparameters | None = None,
-        types: EventTypes | None = None,
         factors: int = 0,
+        types: EventTypes | None = None,
     ) -> None:
         super().__init__()
         self.features, self.context, self.dim = features, context, dim
@@ -68,7 +68,7 @@ class Towers(nn.Module):
         architecture = read_architecture(folder)
         context = Vocabulary.load(folder / "user-tokens.safetensors", architecture.text)
         features, types = _item_features(folder, architecture), EventTypes(architecture.event_types)
-        towers = cls(features, context, architecture.dim, architecture, types)
+        towers = cls(features, context, architecture.dim, architecture, types=types)
         _load_weights(towers.item, folder / "item.safetensors")
         _load_weights(towers.user, folder / "user.safetensors")
         return towers

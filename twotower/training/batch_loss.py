@@ -66,14 +66,12 @@ class BatchLoss:
 
         # Matrix kernels are compiled for each shape, so the candidates are padded to a few sizes.
         padding = -len(rows) % CANDIDATE_MULTIPLE
-        log_p = torch.full((len(rows) + padding,), torch.inf, device=self.device)
-        log_p[self._tensor(np.flatnonzero(is_negative))] = self._tensor(
-            self._log_p(rows[is_negative])
-        ).float()
+        log_p = np.full(len(rows) + padding, np.inf, np.float32)
+        log_p[np.flatnonzero(is_negative)] = self._log_p(rows[is_negative])
         items = functional.pad(items, (0, 0, 0, padding))
         targets = self._tensor(columns[:, 1:].ravel())
         logit_offsets = logq_corrections(
-            log_p.to(self.precision), self.own_events(positions, rows, columns)
+            self._tensor(log_p).to(self.precision), self.own_events(positions, rows, columns)
         )
         return softmax_loss(users, items, logit_offsets, targets, self._weights(predicted, periods))
 

@@ -20,10 +20,10 @@ from twotower.training.inputs import TrainingInputs
 from twotower.training.popularity import Popularity
 from twotower.training.sampling import in_stream
 from twotower.training.sizing import choose_hyperparameters
-from twotower.training.targets import first_event_targets, is_readable
+from twotower.training.targets import first_event_targets
 from twotower.version.counts import read_log_p
-from twotower.version.influence import counted
-from twotower.version.sequences import FlatEvents, Holdout, Sequences, read_sequences
+from twotower.version.influence import counted, is_readable
+from twotower.version.sequences import Holdout, Sequences, read_sequences
 
 SAMPLED_ITEMS = 200_000  # that the items' vocabulary is fitted to
 SAMPLED_EVENTS = 1_000_000  # that the context's vocabulary is fitted to
@@ -156,15 +156,15 @@ def _sample_context(folder: Path) -> pa.RecordBatch:
 def _fit_popularity(
     inputs: TrainingInputs, rows: int, hyperparameters: Hyperparameters, scratch: Path
 ) -> Popularity:
-    """From every event that counts, even those that a warm start's stream skips."""
+    """From every counted event, by its weight, even those that a warm start's stream skips."""
     items, times, weights = (ArrayWriter(scratch / name) for name in ("items", "times", "weights"))
     lightest = inputs.types.weights[inputs.types.weights > 0].min()  # counts as one event
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
-        events = events.take(_is_evidence(events))
-        items.append(events.items)
-        times.append(events.times)
-        weights.append(events.weights / lightest)
+        is_counted = counted(events)
+        items.append(events.items[is_counted])
+        times.append(events.times[is_counted])
+        weights.append(events.weights[is_counted] / lightest)
     return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters, weights.mapped())
 
 
@@ -173,16 +173,11 @@ def _fit_factors(inputs: TrainingInputs, id_rows: np.ndarray, ids: int) -> Facto
         first_user = 0
         for sequences in read_sequences(inputs.sequences, USERS_PER_BLOCK):
             events = sequences.events()
-            kept = _is_evidence(events) & (id_rows[events.items] >= 0)
+            kept = counted(events) & (id_rows[events.items] >= 0)
             yield first_user + events.users[kept], id_rows[events.items[kept]]
             first_user += len(sequences)
 
     return factorise(blocks(), ids, inputs.settings.seed)
-
-
-def _is_evidence(events: FlatEvents) -> np.ndarray:
-    """The events that say something of their item to other users."""
-    return counted(events) & is_readable(events) & (events.weights > 0)
 
 
 def _write_items(

@@ -31,7 +31,7 @@ class TrainingInputs:
     """Epoch microseconds."""
     checkpoint: Folder | None = None
     """A file that outlives a failed attempt."""
-    types: EventTypes = field(default_factory=EventTypes)
     layers: int | None = None
     width: int | None = None
     """With `layers`, the user tower's size, where the config sets it."""
+    types: EventTypes = field(default_factory=EventTypes)

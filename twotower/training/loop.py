@@ -46,7 +46,7 @@ def train(inputs: TrainingInputs, out: Path | None) -> TrainStats:
         if out:
             _save(inputs, data, state.cpu(), out)
             if not inputs.exclude_seen:
-                repeat_requests = train_repeats(inputs, data, state.best, out)
+                repeat_requests = train_repeats(inputs, data, out)
         return TrainStats(
             warm=inputs.parent is not None,
             events=len(data.events.items),
@@ -70,7 +70,7 @@ def _initial_state(
 ) -> TrainingState:
     torch.manual_seed(inputs.settings.seed)
     towers = Towers(
-        data.features, data.context, inputs.dim, data.hyperparameters, inputs.types, FACTORS
+        data.features, data.context, inputs.dim, data.hyperparameters, FACTORS, inputs.types
     )
     towers.item.initialise(data.items.vectors[:CENTRING_ROWS].astype(np.float32))
     towers.user.initialise()

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twotower.training.targets import is_readable
 from twotower.version.influence import within_limit
 from twotower.version.sequences import FlatEvents, Sequences
 
@@ -62,10 +61,10 @@ def repeat_distances(events: FlatEvents, positions: np.ndarray) -> np.ndarray:
 def in_stream(sequences: Sequences, events: FlatEvents, replay: float, seed: int) -> np.ndarray:
     """Mark the events of users with a new event, and of a `replay` share of the other users.
 
-    Only readable events within their user's limit are marked. The choice is a hash of the user and
-    the seed, so counting and training agree on it however they split the table.
+    Only readable events within a user's limit are marked. The choice is a hash of the
+    user and the seed, so counting and training agree on it however they split the table.
     """
-    trainable = is_readable(events) & within_limit(events)
+    trainable = within_limit(events)
     has_new = np.bincount(events.users[events.is_new & trainable], minlength=len(sequences)) > 0
     hashes = (sequences.keys ^ seed).view(np.uint64) * HASH_MULTIPLIER
     replayed = (hashes >> (64 - HASH_BITS)) < replay * 2**HASH_BITS

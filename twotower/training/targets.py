@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twotower.model.dislikes import is_disliked
 from twotower.version.sequences import FlatEvents
 
 
@@ -19,12 +18,6 @@ class Targets(NamedTuple):
     weights: np.ndarray
     is_new: np.ndarray
     """Whether the event that the weight comes from is new to the towers of a warm start."""
-
-
-def is_readable(events: FlatEvents) -> np.ndarray:
-    """The events that may be read as history: not held out, and not of an item that is disliked."""
-    past = ~events.held_out
-    return past & ~is_disliked(events.users << 32 | events.items, events.weights * past)
 
 
 def first_event_targets(events: FlatEvents) -> Targets:

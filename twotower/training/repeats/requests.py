@@ -1,24 +1,24 @@
 """Made-up requests at past moments of the users' histories, for the repeat term to learn from."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
 
-from twotower.features.vocabulary import Vocabulary
 from twotower.training.dataset import USERS_PER_BATCH
-from twotower.training.inputs import TrainingInputs
 from twotower.training.queries import UNTIMED_SHARE
-from twotower.training.targets import is_readable
+from twotower.version.influence import within_limit
 from twotower.version.sequences import FlatEvents, read_sequences
 
 MAX_EVENTS = 2_000_000  # no more users are read once they have this many events
-MAX_USER_EVENTS = 10_000  # of a longer history, only the newest events are read
 MAX_REQUESTS = 30_000
 MAX_READ_EVENTS = 6_000_000  # in the histories of all requests together
 REQUESTS_PER_CUT = 3  # on average, at most: a small log has few moments to learn from
 # Most requests stand at any moment, as an as-of does. The others are those of a live session.
-AT_NEXT_EVENT_SHARE, AFTER_EVENT_SHARE = 0.2, 0.15
+AT_NEXT_EVENT_SHARE, JUST_AFTER_SHARE = 0.2, 0.15
+# As multiples of the log's usual wait: the median time from any moment to a user's next event.
+HORIZON, SESSION = 1.0, 0.1
+MIN_IDLE = 1e-4  # of a request just after an event, as a share of the session
 
 
 @dataclass(frozen=True)
@@ -32,16 +32,15 @@ class PastRequests:
     at: np.ndarray
     timed: np.ndarray
     """False for those that give their history without times."""
-    context: csr_array
-    horizon: float
-    """The median wait from a moment in a user's history to their next event, in microseconds."""
+    just_after: np.ndarray
+    """True for those that closely follow an event, and ask what the user takes in that session."""
+    horizons: np.ndarray
+    """In microseconds: a target's weight falls by a factor of e over this time."""
 
 
-def sample_requests(
-    inputs: TrainingInputs, vocabulary: Vocabulary, random: np.random.Generator
-) -> PastRequests | None:
+def sample_requests(sequences: Path, random: np.random.Generator) -> PastRequests | None:
     """Each user is as likely as any other. None if no user has a target after another event."""
-    events, context = _first_users(inputs, vocabulary)
+    events = _first_users(sequences)
     cuts = _cuts(events)
     if not len(cuts):
         return None
@@ -53,13 +52,15 @@ def sample_requests(
     count = int(min(MAX_REQUESTS, MAX_READ_EVENTS / mean_history, REQUESTS_PER_CUT * len(cuts)))
 
     kind, share = random.random((2, count))
-    at_next, in_session = kind < AT_NEXT_EVENT_SHARE, kind < AT_NEXT_EVENT_SHARE + AFTER_EVENT_SHARE
+    at_next, just_after = kind < AT_NEXT_EVENT_SHARE, kind > 1 - JUST_AFTER_SHARE
     any_cut, any_moment = (
         random.choice(len(cuts), count, p=p / p.sum()) for p in (by_cut, by_time)
     )
-    drawn = np.where(in_session, any_cut, any_moment)
+    drawn = np.where(at_next | just_after, any_cut, any_moment)
+    usual_wait = max(np.median(gaps[any_moment] * (1 - share)), 1)
+    session = np.minimum(gaps[drawn], SESSION * usual_wait)
     idle = np.select(
-        [at_next, in_session], [gaps[drawn], gaps[drawn] ** share], gaps[drawn] * share
+        [at_next, just_after], [gaps[drawn], session * MIN_IDLE**share], gaps[drawn] * share
     )
     return PastRequests(
         events=events,
@@ -68,25 +69,21 @@ def sample_requests(
         ends=bounds[users[drawn] + 1],
         at=events.times[cuts[drawn] - 1] + idle.astype(np.int64),
         timed=random.random(count) >= UNTIMED_SHARE,
-        context=context[cuts[drawn]],
-        horizon=float(np.median(gaps[any_moment] * (1 - share))),
+        just_after=just_after,
+        horizons=np.where(just_after, SESSION, HORIZON) * usual_wait,
     )
 
 
-def _first_users(inputs: TrainingInputs, vocabulary: Vocabulary) -> tuple[FlatEvents, csr_array]:
-    """Their events, and the context of each. Users are in hash order, so this is a fair sample."""
-    parts, contexts, first_user = list[FlatEvents](), [], 0
-    for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
+def _first_users(folder: Path) -> FlatEvents:
+    """Users are in hash order, so the first are a fair sample."""
+    parts, first_user = list[FlatEvents](), 0
+    for sequences in read_sequences(folder, USERS_PER_BATCH):
         events = sequences.events()
-        read = np.flatnonzero(is_readable(events))
-        users = events.users[read]
-        read = read[np.bincount(users).cumsum()[users] - np.arange(len(read)) <= MAX_USER_EVENTS]
-        parts.append(events.take(read)._replace(users=first_user + events.users[read]))
-        contexts.append(vocabulary.bags(sequences.context(events, read)))
+        parts.append(events._replace(users=first_user + events.users).take(within_limit(events)))
         first_user += len(sequences)
         if sum(len(part.items) for part in parts) >= MAX_EVENTS:
             break
-    return FlatEvents(*map(np.concatenate, zip(*parts, strict=True))), vstack(contexts, "csr")
+    return FlatEvents(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _cuts(events: FlatEvents) -> np.ndarray:
