@@ -63,7 +63,6 @@ def make_inputs(
     history=None,
     layers=None,
     width=None,
-    types=None,
     **settings,
 ):
     times = sequences["times"].flatten().to_numpy()

@@ -51,8 +51,8 @@ class Towers(nn.Module):
         context: Vocabulary,
         dim: int,
         hyperparameters: Hyperparameters | None = None,
-        types: EventTypes | None = None,
         factors: int = 0,
+        types: EventTypes | None = None,
     ) -> None:
         super().__init__()
         self.features, self.context, self.dim = features, context, dim

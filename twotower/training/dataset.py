@@ -161,10 +161,10 @@ def _fit_popularity(
     lightest = inputs.types.weights[inputs.types.weights > 0].min()  # counts as one event
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
-        events = events.take(counted(events))
-        items.append(events.items)
-        times.append(events.times)
-        weights.append(events.weights / lightest)
+        is_counted = counted(events)
+        items.append(events.items[is_counted])
+        times.append(events.times[is_counted])
+        weights.append(events.weights[is_counted] / lightest)
     return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters, weights.mapped())
 
 

@@ -61,8 +61,8 @@ def repeat_distances(events: FlatEvents, positions: np.ndarray) -> np.ndarray:
 def in_stream(sequences: Sequences, events: FlatEvents, replay: float, seed: int) -> np.ndarray:
     """Mark the events of users with a new event, and of a `replay` share of the other users.
 
-    Only readable events within their user's limit are marked. The choice is a hash of the user and
-    the seed, so counting and training agree on it however they split the table.
+    Only readable events within a user's limit are marked. The choice is a hash of the
+    user and the seed, so counting and training agree on it however they split the table.
     """
     trainable = within_limit(events)
     has_new = np.bincount(events.users[events.is_new & trainable], minlength=len(sequences)) > 0

@@ -28,22 +28,15 @@ def within_limit(events: FlatEvents) -> np.ndarray:
 
 
 def counted(events: FlatEvents) -> np.ndarray:
-    """Mark the events that count: of those within the limit, one for each user, item, type and
-    UTC day.
+    """Mark the events that count: of those within the limit, one for each user, item and day.
 
-    One user's items [7, 7, 8, 7] on days [1, 1, 1, 2] give [T, F, T, T]. An event of weight 0 never
-    counts.
+    One user's items [7, 7, 8, 7] on days [1, 1, 1, 2] give [T, F, T, T]. Of a day's events the
+    heaviest counts, or else the first. An event of weight 0 never counts.
     """
     positions = np.flatnonzero(within_limit(events) & (events.weights > 0))
     times = events.times[positions]
-    keys = np.stack(
-        [
-            times // DAY,
-            events.types[positions],
-            events.users[positions] << 32 | events.items[positions],
-        ]
-    )
-    order = np.lexsort(keys)
+    keys = np.stack([times // DAY, events.users[positions] << 32 | events.items[positions]])
+    order = np.lexsort((-events.weights[positions], *keys))
     is_first = np.diff(keys[:, order], prepend=-1).any(0)
     marks = np.zeros(len(events.users), bool)
     marks[positions[order[is_first]]] = True
