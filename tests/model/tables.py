@@ -63,6 +63,7 @@ def make_inputs(
     history=None,
     layers=None,
     width=None,
+    types=None,
     **settings,
 ):
     times = sequences["times"].flatten().to_numpy()

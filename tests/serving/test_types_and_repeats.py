@@ -135,7 +135,7 @@ def test_an_own_items_reason_is_a_count_in_every_interface(shop, retriever):
     assert shop.cli("export", shop.folder / "out", "-k9", "--reasons", "--no-exclude-seen")["users"]
     lists = pd.read_parquet(shop.folder / "out")
     counts = (
-        typed_events().query(f"timestamp < '{day(DAYS - 1)}'").value_counts(["user_id", "item_id"])
+        typed_events().query(f"timestamp < '{day(DAYS - 1)}T00:00Z'").value_counts(["user_id", "item_id"])
     )
     rows = lists.explode(["item_ids", "reasons"])
     expected = [counts.get(pair) for pair in zip(rows.user_id, rows.item_ids, strict=True)]
