@@ -14,7 +14,6 @@ from twotower.version.repeats import RepeatItems
 REQUESTS_PER_BATCH = 256
 UNTAKEN_PER_REQUEST = 48  # about this many of the own items that were not taken are kept
 MIN_TARGET_WEIGHT = 0.02  # as a share of the request's heaviest target; less counts as not taken
-ENDED_SESSION = 0.25  # the weight of a session in which the user takes nothing more
 
 
 class Examples(NamedTuple):
@@ -79,8 +78,8 @@ def _targets(
     request's first target. All of a request's targets together weigh as much as the heaviest, so
     that a large basket counts no more than a small one.
 
-    Just after an event, a target must also come within the session. Otherwise a weekly shopper's
-    milk would be due again at once, since it is in the very next basket.
+    Just after an event, a target must also come within the session, or its weight goes to the new
+    items. Otherwise a weekly shopper's milk would be due again at once: it is in the next basket.
     """
     events, lengths = requests.events, (requests.ends - requests.cuts)[batch]
     positions = concat_ranges(requests.cuts[batch], lengths)
@@ -102,4 +101,4 @@ def _targets(
     waits = (events.times[positions[firsts]] - requests.at[batch]) * requests.just_after[batch]
     in_time = np.exp(-waits / horizons)
     taken = by_item[found] * (found >= 0) * in_time[own.owners]
-    return taken, heaviest * np.maximum(in_time, ENDED_SESSION)
+    return taken, heaviest
