@@ -9,7 +9,7 @@ import numpy as np
 from twotower.training.inputs import TrainingInputs
 
 # By default, as many epochs as make TARGET_EVENTS, within these bounds.
-TARGET_EVENTS, MIN_EPOCHS, MAX_EPOCHS = 6_000_000, 2, 10
+TARGET_EVENTS, MIN_EPOCHS, MAX_EPOCHS = 5_000_000, 2, 10
 WARM_EPOCHS = 2
 MIN_ROUND_STEPS, MAX_ROUND_STEPS = 16, 1000
 PATIENCE = 3  # rounds
