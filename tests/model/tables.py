@@ -60,6 +60,7 @@ def make_inputs(
     parent=None,
     dim=32,
     exclude_seen=True,
+    types=None,
     history=None,
     layers=None,
     width=None,

@@ -24,6 +24,7 @@ OTHER = Hyperparameters(
     attention_heads=3,
     feed_forward_width=40,
     dropout=0.1,
+    dislike_scale=2.0,
     age_edges=(1, DAY),
     step_edges=(1, 5),
     masked_logit=-1e5,
