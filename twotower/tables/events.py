@@ -46,7 +46,8 @@ class EventReader(Reader):
         user, item = values.ids(cells[source.user]), values.ids(cells[source.item])
         when = times(cells[source.time], formats[source.time].day_first, source)
         time = when.values.cast(pa.int64())
-        timeless = to_mask(time.is_null()) & _present(user.values) & _present(item.values)
+        has_ids = to_mask(pc.and_(user.values.is_valid(), item.values.is_valid()))
+        timeless = to_mask(time.is_null()) & has_ids
         advice = when.advice or "is not a time.\nGive every event its time."
         readings = [(source.user, user), (source.item, item)]
         readings.append((source.time, values.Reading(time, timeless, advice)))
@@ -106,10 +107,6 @@ def _type_codes(cells: pa.Array, types: EventTypes) -> pa.Array:
     texts = values.as_text(cells).dictionary_encode()
     codes = types.codes(texts.dictionary.to_pylist())
     return pa.array(codes, mask=codes < 0).take(texts.indices)
-
-
-def _present(ids: pa.Array) -> np.ndarray:
-    return to_mask(ids.is_valid())
 
 
 def _without_na(ids: pa.Array, kept: np.ndarray, kind: ColumnType | None, seen: Survey) -> pa.Array:
