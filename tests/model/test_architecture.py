@@ -19,9 +19,12 @@ from twotower.model.towers import ItemEncoder, UserEncoder
 
 FIXTURE = Path(__file__).parents[1] / "formats" / "format-1.tar.gz"
 OTHER = Hyperparameters(
+    event_layers=2,
     attention_width=48,
     attention_heads=3,
     feed_forward_width=40,
+    dropout=0.1,
+    dislike_scale=2.0,
     age_edges=(1, DAY),
     step_edges=(1, 5),
     masked_logit=-1e5,

@@ -186,3 +186,12 @@ def test_where_reads_a_json_number_with_its_point(read, tmp_path):
 def test_an_id_that_was_saved_with_a_decimal_comma(read, tmp_path):
     file = save(tmp_path / "e.csv", "user_id;item_id;timestamp\n17850,0;1,000;2024-05-01\n")
     assert read.events(file) == [("17850", "1,000", MAY)]
+
+
+def test_a_type_has_one_spelling_and_one_that_is_not_named_is_null(read, tmp_path):
+    cells = ["4", "4.0", "4.50", " Like", "40", ""]
+    rows = "".join(f"\n{user},a,2024-05-01,{cell}" for user, cell in enumerate(cells))
+    save(tmp_path / "a.csv", f"{HEAD},stars{rows}")
+    save(tmp_path / "b.parquet", one_event("6", stars=[4.0]))
+    found = read.events(tmp_path, type="stars", types={"LIKE": 2, "4.5": 2, "4": 1})
+    assert [row[3] for row in found] == [0, 0, 1, 2, None, None, 0]

@@ -43,7 +43,7 @@ def test_a_shops_export_reads_with_the_config_as_written(init, read):
     }
     config, undecided = init({"my [data]/orders.csv": events, "items.parquet": items})
     assert undecided == []
-    assert config.serve.exclude_seen
+    assert config.exclude_seen is True
     assert config.catalog.model_dump(exclude_defaults=True, exclude={"path"}) == {
         "id": "SKU",
         "text": ["Product Name"],
@@ -104,7 +104,7 @@ def test_files_with_no_header(init):
 @pytest.mark.parametrize(("day", "exclude_seen"), [("03", False), ("01", True)])
 def test_repeats_turn_exclude_seen_off_and_duplicates_do_not(init, day, exclude_seen):
     config, _ = init({"e.csv": EVENTS + f"1,a,2024-05-{day}\n"})
-    assert (config.serve.exclude_seen, config.catalog) == (exclude_seen, None)
+    assert (config.exclude_seen, config.catalog) == (exclude_seen, None)
 
 
 def test_it_says_what_it_could_not_decide(init):
@@ -224,3 +224,23 @@ def test_it_needs_no_spark_and_writes_paths_that_move_with_the_folder(tmp_path):
     )
     assert 'path = "e.csv"' in (tmp_path / "twotower.toml").read_text()
     assert not {"pyspark", "torch"} & set(done.stdout.split())
+
+
+@pytest.mark.parametrize(
+    ("column", "expected", "questions"),
+    [
+        ("what", {"Page View": 1, "add_to_cart": 3, "remove_from_cart": 0, "Purchase": 6}, 0),
+        ("event", {"order": 6, "order_returned": -6, "poke": 1}, 1),
+        ("rating", {"1.0": -2, "2.0": -1, "3.0": 0, "3.5": 1, "5.0": 2}, 0),
+        ("rating", {"0": 0, "2": -2, "6": 0, "7": 1, "10": 2}, 0),
+    ],
+)
+def test_a_column_of_types_gets_a_table(init, tmp_path, column, expected, questions):
+    """One user does everything to one item. That is no repeat, since they buy it only once."""
+    rows = (f"1,a,2024-05-0{day + 1},{value},web,{day}\n" for day, value in enumerate(expected))
+    events = f"user_id,item_id,timestamp,{column},device,price\n{''.join(rows)}"
+    config, undecided = init({"e.csv": events})
+    assert (config.events.type, len(undecided)) == (column, questions)
+    assert config.serve.exclude_seen is (True if column == "rating" else None)
+    assert config.events.types == {k.lower().removesuffix(".0"): v for k, v in expected.items()}
+    assert '# Not used: "device", "price"' in (tmp_path / "twotower.toml").read_text()

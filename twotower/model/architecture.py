@@ -16,12 +16,16 @@ SECOND = 1_000_000  # in microseconds
 
 
 class Hyperparameters(BaseModel, frozen=True):
-    """The part of an architecture that does not follow from the data. A warm start inherits it."""
+    """The part of an architecture that a warm start inherits."""
 
+    event_layers: int
+    """In how many layers events read the events before them. One more layer reads the result."""
     attention_width: int
     """The size of the user tower's hidden vectors: a multiple of 8 and of the heads."""
     attention_heads: int
     feed_forward_width: int
+    dropout: float
+    """In the user tower, while it trains."""
     age_edges: tuple[int, ...]
     """Where each bucket of time differences after the first starts, in microseconds."""
     step_edges: tuple[int, ...]
@@ -38,6 +42,8 @@ class Hyperparameters(BaseModel, frozen=True):
     """Multiplies an item's log popularity, to keep it in the range of the other dimensions."""
     item_popularity_smoothing: float
     """Added to each item's expected share of the events, as a multiple of the mean share."""
+    dislike_scale: float
+    """The most by which a user's dislikes lower an item's score."""
     text: TextRules
 
 
@@ -50,13 +56,17 @@ class Architecture(Hyperparameters, frozen=True, validate_by_name=True, serializ
     """How many of a user's newest events are read."""
     vector_widths: dict[str, int] = Field(validation_alias="widths", serialization_alias="widths")
     """The length of each of the catalogue's vector columns, by its stored name."""
+    event_types: dict[str, float] = {}
+    """The weight of each type of event that the user tower reads."""
 
 
-# For towers that are trained from scratch.
+# For towers that are trained from scratch. `training.sizing` adapts them to the log.
 DEFAULTS = Hyperparameters(
+    event_layers=1,
     attention_width=64,
     attention_heads=2,
     feed_forward_width=128,
+    dropout=0.2,
     age_edges=(1, *(SECOND * 3**power for power in range(1, 18))),  # up to 4 years
     step_edges=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64),
     masked_logit=-1e4,
@@ -65,15 +75,18 @@ DEFAULTS = Hyperparameters(
     popularity_offset=0.7,
     item_popularity_scale=0.1,
     item_popularity_smoothing=0.1,
+    dislike_scale=6.0,
     text=DEFAULT_TEXT_RULES,
 )
 
 # A towers.json of format 1 lacks these fields. Its weights were trained with these values,
 # so they must never change.
 FORMAT_1 = Hyperparameters(
+    event_layers=1,
     attention_width=64,
     attention_heads=2,
     feed_forward_width=128,
+    dropout=0.2,
     age_edges=(1, *(SECOND * 3**power for power in range(1, 18))),
     step_edges=(1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64),
     masked_logit=-1e4,
@@ -82,6 +95,7 @@ FORMAT_1 = Hyperparameters(
     popularity_offset=0.7,
     item_popularity_scale=0.1,
     item_popularity_smoothing=0.1,
+    dislike_scale=6.0,
     text=TextRules(
         max_characters=2000,
         unspaced_scripts=r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー",
@@ -94,8 +108,10 @@ def default_hyperparameters() -> Hyperparameters:
 
 
 def default_dim(rows: int) -> int:
-    """Longer vectors tell more words apart but take more memory, so small catalogues get them."""
-    return 256 if rows <= 50_000 else 128 if rows <= 500_000 else 64
+    """Longer vectors tell more words apart. A small catalogue has few, and a large one's vectors
+    must fit in memory.
+    """
+    return 256 if 5000 < rows <= 50_000 else 128 if rows <= 500_000 else 64
 
 
 def write_architecture(folder: Path, architecture: Architecture) -> None:

@@ -54,7 +54,10 @@ def _inputs(run: Run) -> TrainingInputs:
         sampling_seed=sampling_seed,
         exclude_seen=run.plan.spec.towers.exclude_seen,
         as_of=to_micros(run.plan.as_of),
+        types=run.plan.spec.types,
         checkpoint=run.folder / "checkpoint.safetensors",
+        layers=run.plan.spec.towers.layers,
+        width=run.plan.spec.towers.width,
     )
 
 

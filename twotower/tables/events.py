@@ -1,4 +1,4 @@
-"""The events before the as-of: user_id, item_id, time in epoch microseconds, and the context."""
+"""The events before the as-of: user_id, item_id, time in epoch microseconds, type and context."""
 
 from collections import Counter
 from datetime import datetime
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from twotower.columns import ColumnType, InputColumn, Role
 from twotower.config.inputs import Events
 from twotower.errors import InputError
+from twotower.event_types import EventTypes
 from twotower.tables import values
 from twotower.tables.batch import Batch
 from twotower.tables.inference import (
@@ -37,6 +38,7 @@ class EventReader(SourceReader):
     def __init__(self, source: Events, as_of: datetime) -> None:
         self.source, self.conditions = source, parse_where(source.where)
         wanted = [source.user, source.item, source.time, *source.context, *source.where]
+        wanted += [source.type] if source.type else []
         self.names = list(dict.fromkeys(wanted))
         self.types = {source.time: ColumnType.TIME} | {
             c.column: ColumnType.NUMBER
@@ -82,6 +84,8 @@ class EventReader(SourceReader):
         for output, name, ids in (("user_id", source.user, user), ("item_id", source.item, item)):
             columns[output] = _without_na(ids.values, kept, schema[name].type, found.profiles[name])
         columns["time"] = time
+        if source.type:
+            columns["type"] = _type_codes(cells[source.type], EventTypes(source.types))
         for name in source.context:
             columns[InputColumn(Role.CONTEXT, name).stored] = values.normalise_labels(cells[name])
         rows = pa.table(columns)
@@ -107,6 +111,13 @@ class EventReader(SourceReader):
             f"at {show(max(time for time in nearest if time < self.end))}.\n"
             "Choose an earlier --as-of, or widen `window_days` in [events]."
         )
+
+
+def _type_codes(cells: pa.Array, types: EventTypes) -> pa.Array:
+    """Null where the type is blank, or is not named in the config."""
+    texts = values.as_text(cells).dictionary_encode()
+    codes = types.codes(texts.dictionary.to_pylist())
+    return pa.array(codes, mask=codes < 0).take(texts.indices)
 
 
 def _without_na(

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from twotower.arrays import find
 from twotower.features.vectors import vector_widths
 from twotower.features.vocabulary import Vocabulary
 from twotower.model.architecture import Hyperparameters, default_hyperparameters
@@ -14,10 +15,14 @@ from twotower.model.item_tower import ItemFeatures
 from twotower.model.towers import Towers
 from twotower.store.parts import batches, read_column
 from twotower.training.disk_arrays import ArrayWriter, BagsWriter, MappedBags
+from twotower.training.factorisation import Factors, factorise
 from twotower.training.inputs import TrainingInputs
 from twotower.training.popularity import Popularity
-from twotower.training.sampling import NEVER, in_stream, repeat_distances
+from twotower.training.sampling import in_stream
+from twotower.training.sizing import choose_hyperparameters
+from twotower.training.targets import first_event_targets
 from twotower.version.counts import read_log_p
+from twotower.version.influence import counted, is_readable
 from twotower.version.sequences import Holdout, Sequences, read_sequences
 
 SAMPLED_ITEMS = 200_000  # that the items' vocabulary is fitted to
@@ -26,6 +31,7 @@ MIN_EVENTS_FOR_ID = 2  # an item with fewer gets no id embedding
 MAX_ID_FLOATS = 1 << 26  # in all id embeddings together
 EARLY_STOPPING_USERS = 4000  # no more are collected once there are this many
 USERS_PER_BATCH = 4096
+USERS_PER_BLOCK = 1 << 18  # of the matrix that is factorised
 PROBES = 8
 
 
@@ -35,8 +41,13 @@ class EarlyStoppingUser:
 
     items: np.ndarray
     times: np.ndarray
+    types: np.ndarray
+    seen: np.ndarray
+    """The items of all earlier events, with the disliked ones that the user tower does not read."""
     targets: np.ndarray
-    """The held-out items."""
+    """The held-out items that are new to the user."""
+    weights: np.ndarray
+    """Of each target."""
     at: int
     """The time of the first held-out event."""
     context: pa.RecordBatch
@@ -50,8 +61,9 @@ class EventStream:
     items: np.ndarray
     times: np.ndarray
     is_new: np.ndarray
-    is_repeat: np.ndarray
-    """Whether the user has had this item before."""
+    types: np.ndarray
+    weights: np.ndarray
+    """As a target of the towers."""
     context: MappedBags
 
 
@@ -63,14 +75,19 @@ class ItemArrays:
     log_p: np.ndarray
     vectors: np.ndarray
     bags: MappedBags
+    counts: np.ndarray
+    """The item's counted events."""
+    id_rows: np.ndarray
+    """The item's number among those with an id embedding, or -1."""
 
 
 @dataclass(frozen=True)
 class TrainingData:
     events: EventStream
     items: ItemArrays
+    factors: Factors
     hyperparameters: Hyperparameters
-    """The parent's in a warm start, and otherwise the defaults."""
+    """The parent's in a warm start, and otherwise chosen for the log."""
     features: ItemFeatures
     context: Vocabulary
     popularity: Popularity
@@ -86,20 +103,26 @@ def load(inputs: TrainingInputs, scratch: Path, parent: Towers | None) -> Traini
     keys = read_column(inputs.catalog, "key").to_numpy()
     contexts = _sample_context(inputs.sequences)
     context = Vocabulary.fit(contexts, parent.context if parent else None, hyperparameters.text)
-    popularity = _fit_popularity(inputs.sequences, len(keys), hyperparameters, scratch / "log")
+    events = _write_stream(inputs, context, scratch / "stream")
+    if not parent:
+        hyperparameters = choose_hyperparameters(inputs, events.users, events.times)
+    popularity = _fit_popularity(inputs, len(keys), hyperparameters, scratch / "log")
+    counts = popularity.counts.sum(1)
     step = len(keys) // SAMPLED_ITEMS + 1
     sample = pa.concat_batches([_every(step, batch) for batch in batches(inputs.catalog)])
     features = ItemFeatures(
         Vocabulary.fit(
             sample, parent.features.vocabulary if parent else None, hyperparameters.text
         ),
-        np.unique(keys[_rows_with_ids(popularity.counts.sum(1), inputs.dim)]),
+        np.unique(keys[_rows_with_ids(counts, inputs.dim)]),
         vector_widths(batches(inputs.catalog)),
     )
     probed = np.arange(PROBES) * len(contexts) // PROBES
+    items = _write_items(inputs, keys, counts, features, scratch / "items")
     return TrainingData(
-        events=_write_stream(inputs, context, scratch / "stream"),
-        items=_write_items(inputs, keys, features, scratch / "items"),
+        events=events,
+        items=items,
+        factors=_fit_factors(inputs, items.id_rows, len(features.ids)),
         hyperparameters=hyperparameters,
         features=features,
         context=context,
@@ -131,32 +154,51 @@ def _sample_context(folder: Path) -> pa.RecordBatch:
 
 
 def _fit_popularity(
-    folder: Path, rows: int, hyperparameters: Hyperparameters, scratch: Path
+    inputs: TrainingInputs, rows: int, hyperparameters: Hyperparameters, scratch: Path
 ) -> Popularity:
-    """From every event that is not held out, even those that a warm start's stream skips."""
-    items, times = ArrayWriter(scratch / "items"), ArrayWriter(scratch / "times")
-    for sequences in read_sequences(folder, USERS_PER_BATCH):
+    """From every counted event, by its weight, even those that a warm start's stream skips."""
+    items, times, weights = (ArrayWriter(scratch / name) for name in ("items", "times", "weights"))
+    lightest = inputs.types.weights[inputs.types.weights > 0].min()  # counts as one event
+    for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
-        items.append(events.items[~events.held_out])
-        times.append(events.times[~events.held_out])
-    return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters)
+        is_counted = counted(events)
+        items.append(events.items[is_counted])
+        times.append(events.times[is_counted])
+        weights.append(events.weights[is_counted] / lightest)
+    return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters, weights.mapped())
+
+
+def _fit_factors(inputs: TrainingInputs, id_rows: np.ndarray, ids: int) -> Factors:
+    def blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        first_user = 0
+        for sequences in read_sequences(inputs.sequences, USERS_PER_BLOCK):
+            events = sequences.events()
+            kept = counted(events) & (id_rows[events.items] >= 0)
+            yield first_user + events.users[kept], id_rows[events.items[kept]]
+            first_user += len(sequences)
+
+    return factorise(blocks(), ids, inputs.settings.seed)
 
 
 def _write_items(
-    inputs: TrainingInputs, keys: np.ndarray, features: ItemFeatures, scratch: Path
+    inputs: TrainingInputs,
+    keys: np.ndarray,
+    counts: np.ndarray,
+    features: ItemFeatures,
+    scratch: Path,
 ) -> ItemArrays:
     bags, vectors = BagsWriter(scratch / "bags"), ArrayWriter(scratch / "vectors")
     for batch in batches(inputs.catalog):
         batch_bags, batch_vectors = features(batch)
         bags.append(batch_bags)
         vectors.append(batch_vectors.astype(np.float16))
-    return ItemArrays(keys, read_log_p(inputs.counts, keys), vectors.mapped(), bags.mapped())
+    log_p, id_rows = read_log_p(inputs.counts, keys), find(features.ids, keys).astype(np.int32)
+    return ItemArrays(keys, log_p, vectors.mapped(), bags.mapped(), counts, id_rows)
 
 
 def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) -> EventStream:
-    users, items, times, is_new, is_repeat = (
-        ArrayWriter(scratch / name) for name in ("users", "items", "times", "is_new", "is_repeat")
-    )
+    names = ("users", "items", "times", "is_new", "types", "weights")
+    users, items, times, is_new, types, weights = (ArrayWriter(scratch / name) for name in names)
     bags, first_user = BagsWriter(scratch / "context"), 0
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
@@ -164,8 +206,10 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
         users.append((first_user + events.users[drawn]).astype(np.int32))
         items.append(events.items[drawn])
         times.append(events.times[drawn])
-        is_new.append(events.is_new[drawn])
-        is_repeat.append(repeat_distances(events)[drawn] != NEVER)
+        targets = first_event_targets(events.take(drawn))
+        is_new.append(targets.is_new)
+        types.append(events.types[drawn])
+        weights.append(targets.weights)
         if len(context):
             bags.append(context.bags(sequences.context(events, drawn)))
         first_user += len(sequences)
@@ -174,7 +218,8 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
         items.mapped(),
         times.mapped(),
         is_new.mapped(),
-        is_repeat.mapped(),
+        types.mapped(),
+        weights.mapped(),
         bags.mapped(),
     )
 
@@ -182,24 +227,27 @@ def _write_stream(inputs: TrainingInputs, context: Vocabulary, scratch: Path) ->
 def _sample_early_stopping_users(inputs: TrainingInputs) -> list[EarlyStoppingUser]:
     users: list[EarlyStoppingUser] = []
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
-        users += _early_stopping_users(sequences, inputs.exclude_seen)
+        users += _early_stopping_users(sequences)
         if len(users) >= EARLY_STOPPING_USERS:
             break
     return users
 
 
-def _early_stopping_users(sequences: Sequences, exclude_seen: bool) -> Iterator[EarlyStoppingUser]:
+def _early_stopping_users(sequences: Sequences) -> Iterator[EarlyStoppingUser]:
     events = sequences.events()
-    is_first = repeat_distances(events) == NEVER
+    weights, readable = first_event_targets(events).weights, is_readable(events)
     for user in np.flatnonzero(sequences.in_holdout(Holdout.EARLY_STOPPING)):
         own = np.arange(*np.searchsorted(events.users, [user, user + 1]))
-        past, held_out = own[~events.held_out[own]], own[events.held_out[own]]
-        targets = held_out[is_first[held_out]] if exclude_seen else held_out
+        past, held_out = own[readable[own]], own[events.held_out[own]]
+        targets = held_out[weights[held_out] > 0]
         if len(targets):
             yield EarlyStoppingUser(
                 items=events.items[past],
                 times=events.times[past],
+                types=events.types[past],
+                seen=events.items[own[~events.held_out[own]]],
                 targets=events.items[targets],
+                weights=weights[targets],
                 at=int(events.times[held_out[0]]),
                 context=sequences.context(events, held_out[:1]),
             )

@@ -22,6 +22,7 @@ def early_stopping_score(
     """The mean of 1 - log(rank) / log(items): 1 is perfect, and NaN vectors get 0.
 
     Unlike recall at k, every held-out event moves it, so a small sample gives a steady figure.
+    Targets count by their weights, and so does each user by their heaviest.
     A large catalogue is represented by an even sample. None if there are too few users to tell.
     """
     if len(data.early_stopping_users) < MIN_USERS:
@@ -43,25 +44,24 @@ def early_stopping_score(
             weights[owners] * data.popularity.of(targets)[range(len(targets)), periods[owners]]
         )
         for number, user in enumerate(users):
-            not_negatives = (
-                np.append(user.targets, user.items) if inputs.exclude_seen else user.targets
-            )
-            total += _log_rank_score(
-                target_scores[owners == number], scores[number], find(negatives, not_negatives)
-            )
-    return total / len(data.early_stopping_users)
+            left_out = find(negatives, np.append(user.targets, user.seen))
+            each = _log_rank_scores(target_scores[owners == number], scores[number], left_out)
+            total += float(np.average(each, weights=user.weights) * user.weights.max())
+    return total / sum(float(user.weights.max()) for user in data.early_stopping_users)
 
 
-def _log_rank_score(targets: np.ndarray, scores: np.ndarray, left_out: np.ndarray) -> float:
-    """One user's score, from the scores of their targets and of the sampled items."""
+def _log_rank_scores(targets: np.ndarray, scores: np.ndarray, left_out: np.ndarray) -> np.ndarray:
+    """For each target of one user, from the scores of their targets and of the sampled items."""
     others = np.delete(scores, left_out[left_out >= 0])
     beaten = (others < targets[:, None]).sum(1)
-    return float(1 - np.log1p(len(others) - beaten).mean() / np.log(len(others) + 2))
+    return 1 - np.log1p(len(others) - beaten) / np.log(len(others) + 2)
 
 
 def _vectors(data: TrainingData, towers: Towers, rows: np.ndarray) -> Tensor:
     bags = data.items.bags.take(rows, len(towers.item.table.weight))
-    return towers.item(bags, torch.from_numpy(data.items.vectors[rows]).to(towers.item.bias))
+    vectors = torch.from_numpy(data.items.vectors[rows]).to(towers.item.bias)
+    factors = torch.from_numpy(data.factors.of(data.items.id_rows[rows])).to(towers.item.bias)
+    return towers.item(bags, vectors, factors @ towers.factor_projection)
 
 
 def _queries(
@@ -69,10 +69,12 @@ def _queries(
 ) -> Tensor:
     last = slice(-inputs.shape.history, None)
     items = [user.items[last] for user in users]
+    rows, positions = np.unique(np.concatenate(items), return_inverse=True)
     return towers.user.encode(
-        _vectors(data, towers, np.concatenate(items)),
+        _vectors(data, towers, rows)[torch.from_numpy(positions)],
         np.cumsum([0, *map(len, items)]),
         np.concatenate([user.times[last] for user in users]),
         np.array([user.at for user in users]),
         data.context.bags(pa.concat_batches([user.context for user in users])),
+        np.concatenate([user.types[last] for user in users]),
     )
