@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from twotower.columns import ColumnType
 from twotower.config.inputs import Catalog, Events, Source, Users
-from twotower.tables.inference import ValuePattern, infer_schema
 from twotower.event_types import EventTypes
+from twotower.tables.inference import ValuePattern, infer_schema
 from twotower.tables.init import guess
 from twotower.tables.init.event_types import TypeColumn, find_types
 from twotower.tables.init.sample import ROWS, Sample
