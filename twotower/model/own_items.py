@@ -162,7 +162,8 @@ class OwnItems:
     def _by_type(self) -> Features:
         if not self._types:
             return {}
-        counts, features = self.type_counts(), {}
+        counts = self.type_counts()
+        features: Features = {}
         in_last_basket = self._times == self._times[self._last][self._pairs]
         for code, name in enumerate(self._types.names):
             is_last = np.logical_or.reduceat(in_last_basket & (self._codes == code), self._first)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from twotower.event_types import type_name
 from twotower.tables.init import guess
 from twotower.tables.init.sample import Sample
-from twotower.tables.names import plain
+from twotower.tables.names import normalise_name
 
 RATINGS = ["rating", "ratings", "stars", "starrating", "overall", "userrating"]
 MAX_VALUES = 30  # a column with more is something else
@@ -59,7 +59,9 @@ def _value_counts(log: Sample, name: str) -> Counter[str]:
 
 
 def _weight(value: str) -> int | None:
-    return next((w for pattern, w in WEIGHTS.items() if re.search(pattern, plain(value))), None)
+    return next(
+        (w for pattern, w in WEIGHTS.items() if re.search(pattern, normalise_name(value))), None
+    )
 
 
 def _is_mostly_known(counts: Counter[str]) -> bool:
