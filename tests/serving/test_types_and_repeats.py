@@ -176,4 +176,5 @@ def test_a_reembed_keeps_the_repeat_term_and_other_types_start_afresh(shop, retr
     project.file.write_text(project.file.read_text().replace("view = 1, ", ""))
     assert project.cli("run", "--as-of", day(DAYS))["outcome"] == "promoted"
     stats = project.store.manifest(project.live).stats
-    assert not stats.train.warm and stats.prepare.events.count < 1800
+    assert not stats.train.warm
+    assert stats.prepare.events.count == 1800 + 4  # the purchases, and four of KNOWN

@@ -23,12 +23,13 @@ def folders(project):
 
 
 def test_one_file_names_the_live_versions_export_after_every_kind_of_release(project):
-    first = project.live
     project.append("[export]\nk = 3\nkeep = 2\nreasons = true\nexclude_seen = false\n")
     (project.folder / "exports" / "mine").mkdir(parents=True)
-    release(project.store, first)
+    release(project.store, project.live)
     project.store.objects.delete("log/0000000001.json")
-    assert project.cli("run", "--as-of", day(DAYS - 5)).status == 0  # it is live already
+    night = project.cli("run", "--as-of", day(DAYS - 5))
+    assert night.status == 0, night.err
+    first = night["version"]
     name, lists = exported(project)
     users = events_before(day(DAYS - 5)).user_id.unique()
     assert sorted(lists.user_id) == sorted(users) and {name, *lists.version} == {first}

@@ -46,9 +46,10 @@ def test_an_item_with_no_events_is_placed_by_any_kind_of_column(tmp_path, column
 
 
 def test_order_counts_and_survives_without_times(tmp_path):
-    who = np.repeat(np.arange(600), 6)
-    walk = (np.random.default_rng(0).integers(40, size=600)[who] + np.arange(3600) % 6) % 40
-    model = trained(tmp_path, log(who, walk, np.arange(3600) * MINUTE), plain_items(40))
+    """Each user takes two items at random, and then the one that follows the second."""
+    one, two = np.random.default_rng(0).integers(40, size=(2, 3000))
+    what, numbers = np.stack([one, two, (two + 1) % 40], axis=1).ravel(), np.arange(9000)
+    model = trained(tmp_path, log(numbers // 3, what, numbers * MINUTE), plain_items(40))
     times = model.inputs.as_of - np.array([2, 1]) * MINUTE
     assert model.top(1, [5, 20], times=times) == model.top(1, [5, 20]) == 21
     assert model.top(1, [20, 5], times=times) == model.top(1, [20, 5]) == 6

@@ -30,8 +30,8 @@ from twotower.version.catalog import CatalogTable
 from twotower.version.filter_columns import write_filter_column
 from twotower.version.ids import write_ids
 from twotower.version.labels import write_labels
+from twotower.version.plan import Plan
 from twotower.version.repeats import write_repeat_items
-from twotower.version.spec import Spec
 from twotower.version.stats import EmbedStats, IndexStats
 from twotower.version.users import Histories, History, write_users
 from twotower.version.vectors import read_unlisted, read_vectors, write_unlisted, write_vectors
@@ -45,7 +45,7 @@ def index(run: Run, out: Folder) -> IndexStats:
     sequences, keys = run.part(files.SEQUENCES).fetch(), catalog.keys()
     # The tables are written in other threads meanwhile, as most of this step uses one core.
     with (out / VERSION).writing() as folder, ThreadPoolExecutor(2) as pool:
-        tables = pool.submit(_write_tables, folder, catalog, keys, sequences, spec)
+        tables = pool.submit(_write_tables, folder, catalog, keys, sequences, run.plan)
         write_users(folder, sequences, keys)
         write_repeat_items(folder, run.part(files.TOWERS).fetch(), keys)
         listed = catalog.listed()
@@ -83,12 +83,12 @@ def index(run: Run, out: Folder) -> IndexStats:
 
 
 def _write_tables(
-    folder: Path, catalog: CatalogTable, keys: np.ndarray, sequences: Path, spec: Spec
+    folder: Path, catalog: CatalogTable, keys: np.ndarray, sequences: Path, plan: Plan
 ) -> None:
     write_ids(folder / files.ITEM_IDS, keys, catalog.ids())
-    write_labels(folder, map(catalog.values, spec.labelled))
-    if spec.towers.ranker_holdout:
-        write_recent_events(folder, sequences, spec.types)
+    write_labels(folder, map(catalog.values, plan.spec.labelled))
+    if plan.spec.towers.ranker_holdout and not plan.reembeds:
+        write_recent_events(folder, sequences, plan.spec.types)
 
 
 def _write_filter(

@@ -6,6 +6,7 @@ each event, sorted, so a binary search finds an item's events before any moment.
 Where types weigh differently, `weight_by_item` has the running sum of the weights in that order.
 """
 
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,6 +44,20 @@ def write_recent_events(version: Path, sequences: Path, types: EventTypes) -> No
     (version / ACTIVITY).mkdir()
     for name, array in arrays.items():
         np.save(version / ACTIVITY / f"{name}.npy", array)
+
+
+def renumber_recent_events(old_version: Path, new_version: Path, rows: np.ndarray) -> None:
+    """For a re-embed, whose ranker must see the events that it was fitted to.
+
+    `rows` has each old row's new one. It ascends, so `by_item` stays sorted.
+    """
+    if not (old_version / ACTIVITY).exists():
+        return
+    folder = shutil.copytree(old_version / ACTIVITY, new_version / ACTIVITY)
+    old = RecentEvents(old_version)
+    by_item = rows[old.by_item >> 32].astype(np.int64) << 32 | old.by_item & LOW_32_BITS
+    np.save(folder / "items.npy", rows[old.items])
+    np.save(folder / "by_item.npy", by_item)
 
 
 def _events(folder: Path) -> Iterator[np.ndarray]:

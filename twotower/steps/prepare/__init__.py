@@ -20,7 +20,7 @@ from twotower.steps.prepare.events import (
 )
 from twotower.steps.prepare.guests import find_guests
 from twotower.steps.prepare.inputs import read_catalog, read_events, read_users
-from twotower.steps.prepare.renumber import renumber_sequences
+from twotower.steps.prepare.renumber import renumber_events
 from twotower.store.folder import Folder
 from twotower.tables.files import check_unchanged
 from twotower.version import files
@@ -99,9 +99,9 @@ def _reembed(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     previous = _stored_table(run, plan.reembeds, files.CATALOG, scratch)
     catalog = write_catalog(with_departed(listed, previous, None, plan), version / files.CATALOG)
 
-    needed = [files.CATALOG, files.SEQUENCES, *files.KEPT_BY_REEMBED]
+    needed = [files.CATALOG, files.SEQUENCES, files.ACTIVITY, *files.KEPT_BY_REEMBED]
     source, manifest = run.store.fetch(plan.reembeds, needed)
-    if not (on_listed := renumber_sequences(source, version)):
+    if not (on_listed := renumber_events(source, version)):
         raise _no_match(run, previous, listed)
     for name in files.KEPT_BY_REEMBED:
         if (source / name).exists():

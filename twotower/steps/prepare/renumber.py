@@ -1,4 +1,4 @@
-"""For a re-embed: carry the sequences over to a new catalogue, whose rows are numbered anew."""
+"""For a re-embed: carry the events over to a new catalogue, whose rows are numbered anew."""
 
 from pathlib import Path
 
@@ -9,11 +9,12 @@ import pyarrow.parquet as pq
 from twotower.store.folder import Folder
 from twotower.store.parts import parts
 from twotower.version import files
+from twotower.version.activity import renumber_recent_events
 from twotower.version.catalog import CatalogTable
 from twotower.version.sequences import Sequences
 
 
-def renumber_sequences(old_version: Path, new_version: Folder) -> int:
+def renumber_events(old_version: Path, new_version: Folder) -> int:
     """Write them, a part at a time, and return how many events are on listed items."""
     catalog = CatalogTable((new_version / files.CATALOG).fetch())
     rows, listed = new_rows(CatalogTable(old_version / files.CATALOG), catalog), catalog.listed()
@@ -26,6 +27,8 @@ def renumber_sequences(old_version: Path, new_version: Folder) -> int:
                     items = rows[old.events().items]
                     on_listed += int(listed[items].sum())
                     writer.write_batch(old.with_items(items))
+    with new_version.writing() as target:
+        renumber_recent_events(old_version, target, rows)
     return on_listed
 
 
