@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 MAX_TYPES = 100
-DECIMAL = re.compile(r"-?\d+\.\d*")
+DECIMAL = re.compile(r"-?\d+[.,]\d*")
 
 
 def type_name(text: str) -> str:
-    """The one spelling of a type: " Purchase" is "purchase", "4.0" is "4" and "4.50" is "4.5"."""
+    """The one spelling of a type: " Purchase" is "purchase", "4.0" is "4" and "4,50" is "4.5"."""
     name = unicodedata.normalize("NFC", text.strip().lower())
-    return name.rstrip("0").rstrip(".") if DECIMAL.fullmatch(name) else name
+    return name.replace(",", ".").rstrip("0").rstrip(".") if DECIMAL.fullmatch(name) else name
 
 
 def is_disliked(items: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -189,7 +189,7 @@ def test_an_id_that_was_saved_with_a_decimal_comma(read, tmp_path):
 
 
 def test_a_type_has_one_spelling_and_one_that_is_not_named_is_null(read, tmp_path):
-    cells = ["4", "4.0", "4.50", " Like", "40", ""]
+    cells = ["4", "4.0", '"4,50"', " Like", "40", ""]
     rows = "".join(f"\n{user},a,2024-05-01,{cell}" for user, cell in enumerate(cells))
     save(tmp_path / "a.csv", f"{HEAD},stars{rows}")
     save(tmp_path / "b.parquet", one_event("6", stars=[4.0]))

@@ -5,19 +5,19 @@ from twotower.version import influence
 from twotower.version.sequences import FlatEvents
 
 
-def events(users, items, days, weights=1.0, held_out=False):
-    columns = np.broadcast_arrays(users, items, np.multiply(days, DAY), True, held_out, 0, weights)
+def events(users, items, days, types=0, held_out=False):
+    columns = np.broadcast_arrays(users, items, np.multiply(days, DAY), True, held_out, types, 1)
     return FlatEvents(*columns)
 
 
-def test_a_user_counts_once_for_each_item_and_day_by_their_heaviest_event():
+def test_a_user_counts_once_for_each_item_type_and_week():
     log = events(
         users=[0, 0, 0, 0, 0, 1],
         items=[7, 8, 7, 7, 7, 7],
-        days=[1, 1, 1, 1, 2, 2],
-        weights=[1, 1, 1, 6, 1, 1],
+        days=[1, 1, 2, 3, 9, 9],
+        types=[0, 0, 0, 1, 0, 0],
     )
-    assert influence.counted(log).tolist() == [False, True, False, True, True, True]
+    assert influence.counted(log).tolist() == [True, True, False, True, True, True]
 
 
 def test_only_a_users_newest_events_count_and_never_the_held_out(monkeypatch):

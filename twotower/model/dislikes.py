@@ -10,14 +10,14 @@ from twotower.event_types import EventTypes
 
 
 def dislike_shift(
-    vectors: np.ndarray, codes: np.ndarray, types: EventTypes, liked: int, scale: float
+    vectors: np.ndarray, codes: np.ndarray, types: EventTypes, positive: int, scale: float
 ) -> np.ndarray:
     """What to add to a query, from the `vectors` [dislikes, dim] and type `codes` of its dislikes.
 
     Each item's score falls in proportion to its cosine with them, by `scale` at most. One dislike
-    says less beside many `liked` events, and less if its type weighs little beside the heaviest.
+    says less beside many `positive` events, and less if its type weighs little beside the heaviest.
     """
     strengths = np.sqrt(np.minimum(-types.weights[codes] / types.weights.max(), 1))
-    total = (strengths[:, None] * vectors).sum(0) / np.sqrt(liked + len(codes))
+    total = (strengths[:, None] * vectors).sum(0) / np.sqrt(positive + len(codes))
     total[-1] = 0  # popularity is no part of what an item is like
     return (-scale * total / max(1, np.linalg.norm(total))).astype(np.float32)

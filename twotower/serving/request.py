@@ -214,7 +214,7 @@ class Candidates:
 
     request: Request
     history: list[str]
-    """The known ids of the request's or the user's history, oldest first."""
+    """The known ids of the request's or the user's history, oldest first, without dislikes."""
     item_ids: list[str]
     scores: list[float]
     """From retrieval."""

@@ -64,10 +64,10 @@ def _dislikes(
     weights = encoder.types.weights[history.types]
     if not len(newest := np.flatnonzero(weights < 0)[-encoder.max_history :]):
         return None
-    liked = min(int((weights > 0).sum()), encoder.max_history)
+    positive = min(int((weights > 0).sum()), encoder.max_history)
     vectors = item_vectors.take(history.rows[newest], axis=0).astype(np.float32)
     return dislike_shift(
-        vectors, history.types[newest], encoder.types, liked, encoder.dislike_scale
+        vectors, history.types[newest], encoder.types, positive, encoder.dislike_scale
     )
 
 

@@ -209,7 +209,7 @@ class Version:
     def _rescore(self, one: Resolved, hits: Hits) -> Hits:
         if not one.request.scorer or not len(hits.rows):
             return hits
-        history, ids = self.items.names(one.history.rows), self.items.names(hits.rows)
+        history, ids = self.items.names(one.liked.rows), self.items.names(hits.rows)
         answer = one.request.scorer(Candidates(one.request, history, ids, hits.scores.tolist()))
         return by_scores(hits, answer)
 

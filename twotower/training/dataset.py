@@ -61,6 +61,7 @@ class EventStream:
     items: np.ndarray
     times: np.ndarray
     is_new: np.ndarray
+    """Whether the parent of a warm start has not trained on the event."""
     types: np.ndarray
     weights: np.ndarray
     """As a target of the towers."""
@@ -106,8 +107,7 @@ def load(inputs: TrainingInputs, scratch: Path, parent: Towers | None) -> Traini
     events = _write_stream(inputs, context, scratch / "stream")
     if not parent:
         hyperparameters = choose_hyperparameters(inputs, events.users, events.times)
-    popularity = _fit_popularity(inputs, len(keys), hyperparameters, scratch / "log")
-    counts = popularity.counts.sum(1)
+    popularity, counts = _count_events(inputs, len(keys), hyperparameters, scratch / "log")
     step = len(keys) // SAMPLED_ITEMS + 1
     sample = pa.concat_batches([_every(step, batch) for batch in batches(inputs.catalog)])
     features = ItemFeatures(
@@ -153,19 +153,25 @@ def _sample_context(folder: Path) -> pa.RecordBatch:
     return pa.concat_batches(parts)
 
 
-def _fit_popularity(
+def _count_events(
     inputs: TrainingInputs, rows: int, hyperparameters: Hyperparameters, scratch: Path
-) -> Popularity:
-    """From every counted event, by its weight, even those that a warm start's stream skips."""
+) -> tuple[Popularity, np.ndarray]:
+    """Each item's popularity, which follows the weights, and its plain number of events.
+
+    Both are from all events that count, even those that a warm start's stream skips.
+    """
     items, times, weights = (ArrayWriter(scratch / name) for name in ("items", "times", "weights"))
-    lightest = inputs.types.weights[inputs.types.weights > 0].min()  # counts as one event
+    lightest = inputs.types.weights[inputs.types.weights > 0].min()  # so that only ratios count
+    counts = np.zeros(rows, np.int32)
     for sequences in read_sequences(inputs.sequences, USERS_PER_BATCH):
         events = sequences.events()
         is_counted = counted(events)
         items.append(events.items[is_counted])
         times.append(events.times[is_counted])
         weights.append(events.weights[is_counted] / lightest)
-    return Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters, weights.mapped())
+        np.add.at(counts, events.items[is_counted], np.int32(1))
+    fitted = Popularity.fit(items.mapped(), times.mapped(), rows, hyperparameters, weights.mapped())
+    return fitted, counts
 
 
 def _fit_factors(inputs: TrainingInputs, id_rows: np.ndarray, ids: int) -> Factors:

@@ -12,6 +12,7 @@ from twotower.times import DAY
 from twotower.version.sequences import FlatEvents
 
 MAX_USER_EVENTS = 10_000
+WEEK = 7 * DAY
 
 
 def is_readable(events: FlatEvents) -> np.ndarray:
@@ -28,15 +29,15 @@ def within_limit(events: FlatEvents) -> np.ndarray:
 
 
 def counted(events: FlatEvents) -> np.ndarray:
-    """Mark the events that count: of those within the limit, one for each user, item and day.
+    """Mark the events that count: within the limit, a user's first on an item in each week.
 
-    One user's items [7, 7, 8, 7] on days [1, 1, 1, 2] give [T, F, T, T]. Of a day's events the
-    heaviest counts, or else the first. An event of weight 0 never counts.
+    One user's items [7, 7, 8, 7] on days [1, 2, 2, 9] give [T, F, T, T]. Each type has its own
+    first, so a purchase counts after a view. An event of weight 0 never counts.
     """
     positions = np.flatnonzero(within_limit(events) & (events.weights > 0))
-    times = events.times[positions]
-    keys = np.stack([times // DAY, events.users[positions] << 32 | events.items[positions]])
-    order = np.lexsort((-events.weights[positions], *keys))
+    pairs = events.users[positions] << 32 | events.items[positions]
+    keys = np.stack([events.types[positions], events.times[positions] // WEEK, pairs])
+    order = np.lexsort(keys)
     is_first = np.diff(keys[:, order], prepend=-1).any(0)
     marks = np.zeros(len(events.users), bool)
     marks[positions[order[is_first]]] = True

@@ -2,7 +2,7 @@
 
 The chance of an event is that of the user taking one of their own items or something new, times,
 if it is new, that of the item among the new ones. The towers fit the second factor to first events.
-This fits the first. The two share no weights, so fitting them in turn is fitting them jointly.
+This fits the first. The two share no weights, so they are fitted in turn.
 """
 
 from pathlib import Path
