@@ -9,6 +9,8 @@ from twotower.errors import InputError
 from twotower.tables.batch import Part
 from twotower.tables.limits import MAX_COLUMNS
 
+NULL_FOLDER = "__HIVE_DEFAULT_PARTITION__"
+
 
 def normalise_name(name: str) -> str:
     """The name without its letter case, spacing and punctuation."""
@@ -24,6 +26,12 @@ def matches(name: str, header: Sequence[str]) -> list[int]:
     ]
 
 
+def partition_values(path: str) -> dict[str, str]:
+    """The columns that a path's key=value folders stand for."""
+    pairs = (folder.split("=", 1) for folder in path.split("/")[:-1] if "=" in folder)
+    return {unquote(key): "" if value == NULL_FOLDER else unquote(value) for key, value in pairs}
+
+
 def positions(
     names: Sequence[str] | None, header: Sequence[str], part: Part, source: Source
 ) -> dict[str, int]:
@@ -32,14 +40,13 @@ def positions(
     check_width(header, place)
     if names is None:
         return {name: at for at, name in enumerate(header) if name}
-    folders = [folder.partition("=")[0] for folder in part.path.split("/")[:-1] if "=" in folder]
     for name in names:
         if len(fitting := matches(name, header)) > 1:
             twins = " and ".join(quote(header[i]) for i in fitting)
             raise InputError(f"{place}: {quote(name)} could be the columns {twins}.\nRename one.")
         if fitting:
             found[name] = fitting[0]
-        elif not matches(name, list(map(unquote, folders))):
+        elif not matches(name, list(partition_values(part.path))):
             raise missing(name, header, place, source)
     return found
 

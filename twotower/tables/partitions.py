@@ -1,20 +1,14 @@
-"""Folders named key=value, and the days that they hold."""
+"""Which days of events a folder named key=value holds."""
 
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from urllib.parse import unquote
 from zoneinfo import ZoneInfo
 
 from twotower.config.inputs import Events
-from twotower.tables.names import normalise_name
+from twotower.tables.names import normalise_name, partition_values
 
-NULL = "__HIVE_DEFAULT_PARTITION__"
 # Other dates, such as export_date or signup_date, say nothing of when the events took place.
 DAY_KEYS = ("date", "dt", "ds", "day", "eventdate", "eventday")
-
-
-def partition_values(path: str) -> dict[str, str]:
-    pairs = (folder.partition("=") for folder in path.split("/")[:-1])
-    return {unquote(k): "" if v == NULL else unquote(v) for k, is_pair, v in pairs if is_pair}
 
 
 def is_day_key(key: str, source: Events) -> bool:
@@ -36,18 +30,12 @@ def is_needed(path: str, source: Events, as_of: datetime) -> bool:
     first, last = needed_days(source, as_of)
     values = {normalise_name(key): value for key, value in partition_values(path).items()}
     for key, value in values.items():
-        if is_day_key(key, source) and (day := _day(value)):
-            return first <= day <= last
+        if is_day_key(key, source):
+            with suppress(ValueError):
+                return first <= date.fromisoformat(value) <= last
     held: tuple[int, ...] = ()
     for key in ("year", "month", "day"):
         if not values.get(key, "").isdecimal():
             break
         held += (int(values[key]),)
     return first.timetuple()[: len(held)] <= held <= last.timetuple()[: len(held)]
-
-
-def _day(value: str) -> date | None:
-    try:
-        return date.fromisoformat(value)
-    except ValueError:
-        return None

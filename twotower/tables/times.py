@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow.compute import replace_substring_regex as sub
 
 from twotower.config.inputs import Source
 from twotower.errors import InputError
@@ -26,18 +27,8 @@ YEAR_LAST = r"\d\d?[-./]\d\d?[-./]\d{4}"
 MONTH_BY_NAME = rf"{_WEEKDAY}(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}"
 # No abbreviation such as BST is a zone here: it may mean Britain or Bangladesh.
 _ZONE = r"(?:z|utc|gmt|[a-z]+/[a-z_/]+|(?:utc|gmt)?[+-][01]?\d(?::?[0-5]\d)?)"
-CLOCK = rf"(?:(?:t|,? +)\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \x{{202f}}]?[ap]m)? ?{_ZONE}?)?"
-REWRITES = {
-    f"^{_WEEKDAY}": "",
-    r"^([\d -]*[a-z]{3})[a-z]+": r"\1",
-    r"^(\w+)\W+(\w+)\W+(\d+)[t, ]*": r"\1 \2 \3 ",
-    r"[.,](\d{1,6})\d*": r".\1",
-    r"(\d)[ \x{202f}]?([ap]m)(\b|z$)": r"\1 \2\3",
-    r"([\dm]) ?(?:z|utc|gmt)$": r"\1+00",
-    r" ?(?:utc|gmt)?([+-])": r" \1",
-    r"([+-])(\d(?::?\d\d)?)$": r"\10\2",
-}
-"""They leave strptime few formats to try: "sept. 1, 2024 9:05pm z" is "sep 1 2024 9:05 pm +00"."""
+_HOURS = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \x{202f}]?[ap]m)?"
+CLOCK = rf"(?:(?:t|,? +)(?P<clock>{_HOURS}) ?(?P<zone>{_ZONE})?)?"
 CLOCKS = ["%H:%M", "%H:%M:%S", "", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M:%S.%f %p"]
 FIELDS = {
     "year": "Yy", "month": "mbBj", "day": "dej", "hour": "HI", "minute": "M", "second": "S",
@@ -117,8 +108,8 @@ def _counted(cells: pa.Array, unit: str | None, zone: str) -> pa.Array:
 
 def _unpacked(text: pa.Array) -> pa.Array:
     """20240131 and 20240131T083000, with ISO's punctuation."""
-    text = pc.replace_substring_regex(text, r"(?i)^(\d{8}t\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
-    return pc.replace_substring_regex(text, r"(?i)^(\d{4})(\d\d)(\d\d)(t|$)", r"\1-\2-\3\4")
+    text = sub(text, r"(?i)^(\d{8}t\d\d)(\d\d)(\d\d)", r"\1:\2:\3")
+    return sub(text, r"(?i)^(\d{4})(\d\d)(\d\d)(t|$)", r"\1-\2-\3\4")
 
 
 def _written(text: pa.Array, day_first: bool | None, zone: str) -> pa.Array:
@@ -128,30 +119,31 @@ def _written(text: pa.Array, day_first: bool | None, zone: str) -> pa.Array:
     with suppress(pa.ArrowInvalid):
         return text.cast(INSTANT)
     encoded = text.dictionary_encode()
-    distinct = _unpacked(pc.utf8_lower(encoded.dictionary))
-    is_time = fits(distinct, f"(?:{YEAR_FIRST}|{YEAR_LAST}|{MONTH_BY_NAME}){CLOCK}")
-    distinct = keep(distinct, is_time)
-    for pattern, replacement in REWRITES.items():
-        distinct = pc.replace_substring_regex(distinct, pattern, replacement)
+    pattern = f"^(?P<day>{YEAR_FIRST}|{YEAR_LAST}|{MONTH_BY_NAME}){CLOCK}$"
+    parts = pc.extract_regex(_unpacked(pc.utf8_lower(encoded.dictionary)), pattern)
+    day, clock, own_zone = parts.flatten()
+    # This leaves few formats to try: "sun, sept. 1, 2024" is "sep 1 2024", "9:05pm" is "9:05 pm".
+    day = sub(sub(day, f"^{_WEEKDAY}", ""), r"([a-z]{3})[a-z]*\W+|\W+", r"\1 ")
+    clock = sub(sub(clock, r"[.,](\d{1,6})\d*", r".\1"), r"\W?([ap]m)", r" \1")
     days = [] if day_first is None else ["%d %m %Y" if day_first else "%m %d %Y"]
     days += ["%Y %m %d", "%d %b %Y", "%b %d %Y"]
-    if fits(distinct, ".*[/+-].*").any():  # with a zone, DuckDB reads 30 February as 1 March
-        dates = pc.replace_substring_regex(distinct, r" \d+:.*", "")
-        distinct = keep(distinct, _strptime(dates, days, "UTC").is_valid())
-    values = pa.nulls(len(distinct), INSTANT)
-    for ending, pattern in (("", "[^/+-]*"), ("%z", ".*[+-].*"), ("%Z", ".*/.*")):
-        if (fitting := fits(distinct, pattern)).any():
-            formats = [" ".join(each).strip() for each in product(days, CLOCKS, [ending])]
-            values = pc.coalesce(values, _strptime(keep(distinct, fitting), formats, zone))
+    formats = [" ".join(each).strip() for each in product(days, CLOCKS)]
+    local = _strptime(pc.binary_join_element_wise(day, clock, " "), formats)
+    values = _in_zone(local, zone)
+    if (has_zone := fits(own_zone, ".+")).any():  # DuckDB knows any offset in the form "gmt+5:30"
+        own_zone = sub(own_zone, "^(?:z|utc|gmt)?([+-]|$)", r"gmt\1")
+        zoned = pc.binary_join_element_wise(local.cast(pa.string()), own_zone, " ")
+        values = pc.if_else(has_zone, select("try(text::TIMESTAMPTZ)", zoned), values)
     return values.take(encoded.indices)
 
 
-def _strptime(text: pa.Array, formats: list[str], zone: str) -> pa.Array:
-    """By the first format that fits. Either all of them give a zone, or none does."""
+def _strptime(text: pa.Array, formats: str | list[str]) -> pa.Array:
+    """By the first format that fits. A time with a zone comes out in UTC.
+
+    A format with a zone must come alone: given a list, DuckDB reads its 30 February as 1 March.
+    """
     micros = select("try(epoch_us(try_strptime(text, $formats)))", text, formats=formats)
-    micros = keep(micros, pc.greater(micros, YEAR_1000))  # %Y would read "24" as the year 24
-    has_zone = {"%z", "%Z"} & set(re.findall("%.", formats[0]))
-    return _in_zone(micros.cast(LOCAL), "UTC" if has_zone else zone)
+    return keep(micros, pc.greater(micros, YEAR_1000)).cast(LOCAL)  # %Y reads "24" as the year 24
 
 
 def _formatted(text: pa.Array, form: str, source: Source) -> pa.Array:
@@ -161,10 +153,11 @@ def _formatted(text: pa.Array, form: str, source: Source) -> pa.Array:
     _check_fields(codes, source)
     # DuckDB's %f takes at most six digits and its %z no Z. It would read "epoch" as 1970.
     if "%f" in codes:
-        text = pc.replace_substring_regex(text, r"(\d\d[.,]\d{6})\d+", r"\1")
+        text = sub(text, r"(\d\d[.,]\d{6})\d+", r"\1")
     if "%z" in codes:
-        text = pc.replace_substring_regex(text, "Z$", "+00")
-    return _strptime(keep(text, fits(text, r".*\d.*")), [form], source.timezone)
+        text = sub(text, "Z$", "+00")
+    local = _strptime(keep(text, fits(text, r".*\d.*")), form)
+    return _in_zone(local, "UTC" if {"%z", "%Z"} & set(codes) else source.timezone)
 
 
 def _check_fields(codes: list[str], source: Source) -> None:

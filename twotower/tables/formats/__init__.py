@@ -13,8 +13,7 @@ from twotower.tables.batch import Batch, Part
 from twotower.tables.files import InputFile
 from twotower.tables.formats import delimited, jsonl, parquet
 from twotower.tables.formats.text import open_bytes
-from twotower.tables.names import matches
-from twotower.tables.partitions import partition_values
+from twotower.tables.names import matches, partition_values
 
 PART_BYTES = 32 << 20
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}

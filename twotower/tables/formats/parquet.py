@@ -1,5 +1,6 @@
 """Parquet, whoever wrote it, in the few Arrow types that the value readers know."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from twotower.tables.batch import Batch, Part
 from twotower.tables.formats.text import open_bytes
 from twotower.tables.limits import MAX_LENGTH
 from twotower.tables.names import positions, quote
+from twotower.tables.sql import select
 
 BATCH_ROWS = 1 << 17
 
@@ -47,12 +49,9 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
                     cells = cells.cast(pa.timestamp("us", "UTC"))
                 try:
                     columns[name] = _simplified(cells)
-                except (TypeError, ValueError):
+                except ValueError:
                     if not every_column:
-                        at, why = _first_unusable(cells)
-                        raise InputError(
-                            f"{batch.place(at)}, column {quote(name)}: {why}"
-                        ) from None
+                        raise _unusable(cells, batch, name) from None
             strings = [name for name, cells in columns.items() if "string" in str(cells.type)]
             yield replace(batch, strings=strings)
             row += len(rows)
@@ -70,14 +69,11 @@ def _simplified(cells: pa.Array) -> pa.Array:
             offsets, elements = elements.offsets.to_numpy()[offsets], elements.values
         return pa.ListArray.from_arrays(offsets, elements)
     if kind == pa.uuid():
-        packed = cells.storage.fill_null(bytes(16)).buffers()[1][16 * cells.offset :]
-        digits = np.frombuffer(packed.to_pybytes().hex().encode(), "S32", len(cells))
-        text = pa.array(digits, pa.string(), mask=np.asarray(cells.is_null()))
-        return pc.replace_substring_regex(text, "^(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-")
+        return select("text::VARCHAR", cells)
     if isinstance(kind, pa.BaseExtensionType):
         return _simplified(cells.storage)
     if pa.types.is_nested(kind) or pa.types.is_duration(kind):
-        raise TypeError(f"it has the type {kind}.\nSave it as text, numbers or timestamps.")
+        raise ValueError(f"it has the type {kind}.\nSave it as text, numbers or timestamps.")
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return cells
     text = cells.cast(pa.string())
@@ -87,16 +83,17 @@ def _simplified(cells: pa.Array) -> pa.Array:
     return text
 
 
-def _first_unusable(cells: pa.Array) -> tuple[int, str]:
-    """The first row that `_simplified` refuses, by bisection, and the reason."""
-    good, bad, why = 0, len(cells) + 1, ""
-    while bad - good > 1:
-        middle = (good + bad) // 2
+def _unusable(cells: pa.Array, batch: Batch, name: str) -> InputError:
+    """The error for the first row that `_simplified` refuses."""
+
+    def fault_up_to(row: int) -> str:
         try:
-            _simplified(pa.concat_arrays([cells[:middle]]))
-            good = middle
-        except (TypeError, ValueError) as error:
-            bad, why = middle, str(error)
-            if isinstance(error, pa.ArrowInvalid):
-                why = "the value is not text.\nSave it as UTF-8, in hexadecimal if need be."
-    return good, why
+            _simplified(pa.concat_arrays([cells[: row + 1]]))
+        except pa.ArrowInvalid:
+            return "the value is not text.\nSave it as UTF-8, in hexadecimal if need be."
+        except ValueError as error:
+            return str(error)
+        return ""
+
+    at = bisect_left(range(len(cells)), True, key=lambda row: bool(fault_up_to(row)))
+    return InputError(f"{batch.place(at)}, column {quote(name)}: {fault_up_to(at)}")

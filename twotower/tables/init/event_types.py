@@ -4,11 +4,12 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from twotower.event_types import type_name
+from twotower.event_types import EventTypes, type_name
 from twotower.tables.init import guess
-from twotower.tables.init.sample import Sample
+from twotower.tables.init.sample import Column
 from twotower.tables.names import normalise_name
 
 RATINGS = ["rating", "ratings", "stars", "starrating", "overall", "userrating"]
@@ -27,32 +28,38 @@ WEIGHTS = {
 
 
 class TypeColumn(NamedTuple):
-    name: str
+    column: Column
     weights: dict[str, int]
     unknown: list[str]
     """The types whose names say nothing of their worth."""
     is_rating: bool = False
 
+    def is_heaviest(self) -> pa.Array:
+        """For each event of the sample."""
+        types = EventTypes(self.weights)
+        codes = types.codes(self.column.text.fill_null("").to_pylist())
+        return pa.array((codes >= 0) & types.is_heaviest[codes])
 
-def find_types(log: Sample, free: list[str]) -> TypeColumn | None:
+
+def find_types(free: list[Column]) -> TypeColumn | None:
     """Among the `free` columns: one of known kinds of event, else of stars, else a likely name."""
-    counts = {name: found for name in free if len(found := _value_counts(log, name)) > 1}
-    known = [name for name in counts if _is_mostly_known(counts[name])]
-    stars = [name for name in counts if all(map(STAR.fullmatch, counts[name]))]
-    if not known and (name := guess.by_name(stars, RATINGS)):
-        return TypeColumn(name, _star_weights(list(counts[name])), [], is_rating=True)
-    name = guess.by_name(known or list(counts), guess.KINDS) or next(iter(known), None)
-    if name is None:
+    counts = {column: found for column in free if len(found := _value_counts(column)) > 1}
+    known = [column for column in counts if _is_mostly_known(counts[column])]
+    stars = [column for column in counts if all(map(STAR.fullmatch, counts[column]))]
+    if not known and (column := guess.by_name(stars, RATINGS)):
+        return TypeColumn(column, _star_weights(list(counts[column])), [], is_rating=True)
+    column = guess.by_name(known or list(counts), guess.KINDS) or next(iter(known), None)
+    if column is None:
         return None
-    weights = {value: _weight(value) for value, _ in counts[name].most_common()}
+    weights = {value: _weight(value) for value, _ in counts[column].most_common()}
     filled = {value: UNKNOWN_WEIGHT if w is None else w for value, w in weights.items()}
     unknown = [value for value in weights if weights[value] is None]
-    return TypeColumn(name, filled, unknown) if max(filled.values()) > 0 else None
+    return TypeColumn(column, filled, unknown) if max(filled.values()) > 0 else None
 
 
-def _value_counts(log: Sample, name: str) -> Counter[str]:
+def _value_counts(column: Column) -> Counter[str]:
     """Empty if the column has too many values to be types."""
-    found, counts = pc.value_counts(log.text(name).drop_null()), Counter[str]()
+    found, counts = pc.value_counts(column.text.drop_null()), Counter[str]()
     for each in found.to_pylist() if len(found) <= MAX_VALUES else ():
         counts[type_name(each["values"])] += each["counts"]
     return counts

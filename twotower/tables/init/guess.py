@@ -7,12 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twotower.columns import ColumnType
-from twotower.config.inputs import Events
+from twotower.config.inputs import Events, Users
 from twotower.tables.inference import NUMBERS, ValuePattern, column_type
-from twotower.tables.init.sample import Sample
+from twotower.tables.init.sample import Column, Sample
 from twotower.tables.names import normalise_name
 from twotower.tables.times import times
-from twotower.tables.values import elements, normalise_ids, vectors
+from twotower.tables.values import normalise_ids, vectors
 
 
 def _ids(nouns: str) -> list[str]:
@@ -38,85 +38,73 @@ FOREIGN_KEY = re.compile(r"(?i:[\W_](id|code|no))$|[a-z]I[dD]$")
 PICTURE = re.compile(r"image|img|picture|photo|thumbnail|poster")
 FILTER = re.compile(r"region|country|market|locale|language|stock|availab|status|price")
 DAY = re.compile(r"\d{8}|[^:]+[-./ ][^:]+[-./ ][^:]+?([ T]0?0:[0:.]+Z?)?")
-CLOCK = re.compile(r"(^|[ T])\d\d?:\d\d")
+CLOCK = re.compile(r"(.*[ T])?\d\d?:\d\d.*")
+TIME_OF_DAY = re.compile(r"(\d\d:\d\d:[\d.]+\|?)+")
+ORDERS = {ValuePattern.DAY_FIRST: "%d/%m/%Y", ValuePattern.MONTH_FIRST: "%m/%d/%Y"}
 
 
-def by_name(columns: Sequence[str], names: list[str]) -> str | None:
+def by_name(columns: Sequence[Column], names: list[str]) -> Column | None:
     """The column that has the first of these names."""
-    found = {normalise_name(column): column for column in reversed(columns)}
+    found = {normalise_name(column.name): column for column in reversed(columns)}
     return next((found[name] for name in map(normalise_name, names) if name in found), None)
 
 
-def time_column(events: Sample) -> str | None:
+def time_column(log: Sample) -> Column | None:
     """A column of times with a likely name; else the only column of times; else just the name."""
-    timed = [name for name in events.names if holds_times(events, name)]
-    timed = [name for name in timed if name not in events.folders] or timed  # they hold days
-    return by_name(timed, TIME) or (timed[0] if len(timed) == 1 else by_name(events.names, TIME))
+    timed = list(filter(holds_times, log.columns))
+    timed = [each for each in timed if each.name not in log.folders] or timed  # they hold days
+    return by_name(timed, TIME) or (timed[0] if len(timed) == 1 else by_name(log.columns, TIME))
 
 
-def clock_column(events: Sample, time: str) -> str | None:
+def clock_column(log: Sample, time: Column) -> Column | None:
     """The column with the times of day, if `time` holds only days."""
-    if not all(map(DAY.fullmatch, events.examples(time))):
+    clocks = (c for c in log.columns if _all_match(CLOCK, c) and not _all_match(DAY, c))
+    return next(clocks, None) if _all_match(DAY, time) else None
+
+
+def needs_order(column: Column) -> bool:
+    """Whether it has dates like 01/02/2024, which may start with the day or the month."""
+    return not {*ORDERS, ValuePattern.DAY_OR_MONTH_FIRST}.isdisjoint(column.profile.patterns)
+
+
+def time_format(columns: Sequence[Column]) -> str | None:
+    """The format of columns in which some date has a day over 12, and none contradicts it."""
+    forms = {ORDERS[found] for c in columns for found in c.profile.patterns if found in ORDERS}
+    if len(forms) != 1:
         return None
-    for name in events.names:
-        values = events.examples(name)
-        if all(map(CLOCK.search, values)) and not all(map(DAY.fullmatch, values)):
-            return name
-    return None
+    example = columns[0].examples[0]
+    mark = next((mark for mark in "/.-" if mark in example), "/")
+    return forms.pop().replace("/", mark) + ["", " %H:%M", " %H:%M:%S"][min(2, example.count(":"))]
 
 
-def date_orders(sample: Sample, name: str) -> set[ValuePattern]:
-    """What the values say of whether the day or the month comes first. Empty if none has to."""
-    found = set(sample.profile(name).patterns)
-    decisive = found & {ValuePattern.DAY_FIRST, ValuePattern.MONTH_FIRST}
-    return decisive or found & {ValuePattern.DAY_OR_MONTH_FIRST}
-
-
-def time_format(sample: Sample, name: str) -> str | None:
-    """The format of a column in which some date has a day over 12, and none contradicts it."""
-    orders = date_orders(sample, name)
-    if orders not in ({ValuePattern.DAY_FIRST}, {ValuePattern.MONTH_FIRST}):
-        return None
-    example = sample.examples(name)[0]
-    fields = ["%d", "%m", "%Y"] if ValuePattern.DAY_FIRST in orders else ["%m", "%d", "%Y"]
-    clock = ["", " %H:%M", " %H:%M:%S"][min(2, example.count(":"))]
-    return next((mark for mark in "/.-" if mark in example), "/").join(fields) + clock
-
-
-def holds_times(sample: Sample, name: str) -> bool:
-    text, source = pa.array(sample.examples(name), pa.string()), Events(path="sample")
+def holds_times(column: Column) -> bool:
+    text, source = pa.array(column.examples, pa.string()), Events(path="sample")
     either_order = (times(text, day_first, source).values for day_first in (True, False))
     return bool(pc.count(pc.coalesce(*either_order)).as_py() > 0.9 * len(text))
 
 
-def shared_ids(events: Sample, name: str, table: Sample, key: str) -> float:
-    """The share of the ids in a column of the events that the other sample holds."""
-    ours = pc.unique(normalise_ids(events.text(name))).drop_null()
-    return float(pc.mean(pc.is_in(ours, normalise_ids(table.text(key)))).as_py() or 0)
+def shared_ids(column: Column, key: Column) -> float:
+    """The share of the ids in a column of the events that `key` holds too."""
+    ids = pc.unique(normalise_ids(column.text)).drop_null()
+    return float(pc.mean(pc.is_in(ids, normalise_ids(key.text))).as_py() or 0)
 
 
-def repeat_share(
-    events: Sample, user: str, item: str, time: str, among: pa.Array | None = None
-) -> float:
+def repeat_share(user: Column, item: Column, time: Column, among: pa.Array | None) -> float:
     """The share of events, or of those marked, in which a user comes back to an item later."""
-    names = {"user": user, "item": item, "time": time}
-    rows = pa.table({role: events.text(name) for role, name in names.items()})
+    rows = pa.table({"user": user.text, "item": item.text, "time": time.text})
     rows = (rows if among is None else rows.filter(among)).drop_null()
-    visits = rows.group_by(list(names)).aggregate([])
+    visits = rows.group_by(rows.column_names).aggregate([])
     pairs = visits.group_by(["user", "item"]).aggregate([])
     return 1 - len(pairs) / len(visits) if len(visits) else 0.0
 
 
-def roles_of(table: Sample, name: str) -> list[str]:
+def item_roles(column: Column) -> list[str]:
     """The keys of [catalog] under which the column belongs; none if it looks useless."""
-    values, word = table.examples(name), normalise_name(name)
-    is_index = word.startswith(("unnamed", "indexlevel"))
-    is_clock = pa.types.is_time(elements(table.stored(name)[0])[0].type)
-    if not values or is_index or is_clock:
+    values, word, found = column.examples, normalise_name(column.name), column.profile
+    if not values or word.startswith(("unnamed", "indexlevel")) or _all_match(TIME_OF_DAY, column):
         return []
     if values[0].startswith(("http://", "https://")):
         return ["image"] if PICTURE.search(word) else []
-    found, is_filter = table.profile(name), bool(FILTER.search(word))
     kind, patterns = column_type(found), set(found.patterns) - {ValuePattern.MISSING}
     if found.has_lists and patterns <= NUMBERS and "." in values[0] and _one_length(values):
         return ["vector"]
@@ -124,25 +112,37 @@ def roles_of(table: Sample, name: str) -> list[str]:
         return ["filterable"]
     if TEXT.search(word):
         return ["text"]
-    if kind and patterns <= NUMBERS and not (found.has_lists or is_label(name)):
-        return ["numeric", "filterable"] if is_filter else ["numeric"]
+    if kind and patterns <= NUMBERS and not (found.has_lists or _is_label(column)):
+        return ["numeric", "filterable"] if FILTER.search(word) else ["numeric"]
     repeats = len(set(values)) <= 0.7 * len(values)
-    if found.has_lists or repeats or LABEL.search(word) or is_filter:
+    if found.has_lists or repeats or LABEL.search(word) or FILTER.search(word):
         return ["categorical", "filterable"]
     return ["text"] if sum(" " in value for value in values) > len(values) / 3 else []
+
+
+def user_roles(column: Column) -> list[str]:
+    """The same for [users]. Nothing filters users, so a yes-or-no column is a label."""
+    roles = item_roles(column)
+    if roles == ["filterable"] and column_type(column.profile) is not ColumnType.TIME:
+        return ["categorical"]
+    return [role for role in roles if role in Users.model_fields]
+
+
+def filter_type(column: Column, roles: list[str]) -> ColumnType:
+    if "numeric" in roles:
+        return ColumnType.NUMBER
+    kind = column_type(column.profile) or ColumnType.TEXT
+    return ColumnType.TEXT if kind is ColumnType.NUMBER and _is_label(column) else kind
+
+
+def _is_label(column: Column) -> bool:
+    """Whether the name says that any numbers in the column are names, as those of brand_id are."""
+    return bool(LABEL.search(normalise_name(column.name)) or FOREIGN_KEY.search(column.name))
 
 
 def _one_length(lists: list[str]) -> bool:
     return bool(pc.count_distinct(vectors(pa.array(lists)).values.value_lengths()).as_py() == 1)
 
 
-def is_label(name: str) -> bool:
-    """Whether the name says that any numbers in the column are names, as those of brand_id are."""
-    return bool(LABEL.search(normalise_name(name)) or FOREIGN_KEY.search(name))
-
-
-def filter_type(table: Sample, name: str, roles: list[str]) -> ColumnType:
-    if "numeric" in roles:
-        return ColumnType.NUMBER
-    kind = column_type(table.profile(name)) or ColumnType.TEXT
-    return ColumnType.TEXT if kind is ColumnType.NUMBER and is_label(name) else kind
+def _all_match(pattern: re.Pattern[str], column: Column) -> bool:
+    return all(map(pattern.fullmatch, column.examples))
