@@ -27,7 +27,7 @@ class Part:
 class Batch:
     """Some rows of one file, with their cells as the file stores them."""
 
-    file: str
+    part: Part
     lines: np.ndarray
     """Each row's line in a text file, or its number in a Parquet file."""
     header: Sequence[str]
@@ -43,5 +43,5 @@ class Batch:
     """Separated as spreadsheets do where the comma is the decimal mark."""
 
     def place(self, at: int) -> str:
-        """A row, as messages name it. Those of a database's table have no numbers, and no unit."""
-        return f"{self.file}, {self.unit} {self.lines[at]}" if self.unit else self.file
+        """A row, as messages name it. Those of a database's table have no numbers."""
+        return self.part.copy_of or f"{self.part.path}, {self.unit} {self.lines[at]}"

@@ -42,9 +42,8 @@ def list_files(source: Source, as_of: datetime) -> list[InputFile]:
     """The source's files in name order, less the date partitions that the run cannot need."""
     assert source.path, "a table has table_inputs"
     pattern = source.path.replace(DATE, as_of.astimezone(UTC).date().isoformat())
-    with reachable(pattern):
-        found = {file.path: file for match in _expand(pattern) for file in _files_at(match)}
-    files = [file for _, file in sorted(found.items()) if file.size]
+    found = _find(pattern)
+    files = [file for file in found if file.size]
     if not files:
         what = "the file is empty" if found else "no such file, or no file in it"
         raise InputError(f"{pattern}: {what}.\nCheck the input, and `path` in {source.section}.")
@@ -75,10 +74,9 @@ def newest_snapshot(source: Source) -> datetime | None:
         names = [match.url.rpartition("/")[2] for match in _expand(head.replace(DATE, "*"))]
     days = {day for name in names for day in re.findall(r"\d{4}-\d\d-\d\d", name)}
     for day in sorted(days, reverse=True):
-        with suppress(ValueError), reachable(pattern):
+        with suppress(ValueError):
             snapshot = datetime.fromisoformat(day).replace(tzinfo=UTC)
-            matches = _expand(pattern.replace(DATE, day)) if snapshot <= now() else []
-            if any(file.size for match in matches for file in _files_at(match)):
+            if snapshot <= now() and any(file.size for file in _find(pattern.replace(DATE, day))):
                 return snapshot
     raise InputError(
         f"{pattern}: no files for any date up to today.\n"
@@ -123,6 +121,12 @@ def reachable(path: str) -> Iterator[None]:
         ) from error
 
 
+def _find(pattern: str) -> list[InputFile]:
+    with reachable(pattern):
+        found = {file for match in _expand(pattern) for file in _files_at(match)}
+    return sorted(found, key=lambda file: file.path)
+
+
 def _expand(pattern: str) -> list[Folder]:
     """What a path or glob names. A name that exists as written is never a pattern."""
     whole = Folder(pattern)
@@ -130,9 +134,7 @@ def _expand(pattern: str) -> list[Folder]:
         return [whole] if whole.exists() else []
     parent, _, name = pattern.rpartition("/")
     found = []
-    for folder in _expand(parent or "/"):
-        if not _is_folder(folder):
-            continue
+    for folder in filter(_is_folder, _expand(parent or "/")):
         if name == "**":
             below = _listing(folder, recursive=True)
             found += [folder, *(folder / n for n, i in below if not (i.is_file or _hidden(n)))]

@@ -89,7 +89,7 @@ TableSchema = dict[str, ColumnSchema]
 
 def profile(cells: pa.Array, stored_as_strings: bool = False) -> ColumnProfile:
     cells = values.as_lists(cells)
-    flat, _ = values.elements(cells)
+    flat = values.elements(cells)
     found = ColumnProfile(has_lists=pa.types.is_list(cells.type))
     if pa.types.is_temporal(flat.type) and not pa.types.is_time(flat.type):
         found.patterns = +Counter({P.YEAR_FIRST_DATE: pc.count(flat).as_py()})

@@ -48,10 +48,10 @@ def as_labels(texts: list[str]) -> list[str]:
     return [text or "" for text in normalise_labels(pa.array(texts, pa.string())).to_pylist()]
 
 
-def as_text(cells: pa.Array) -> pa.Array:
+def as_text(cells: pa.Array, joint: str = "|") -> pa.Array:
     """The values as a text file would hold them: trimmed, and null if blank."""
     if pa.types.is_list(cells.type):
-        return as_text(pc.binary_join(_lists(cells, as_text(cells.flatten())), "|"))
+        return as_text(pc.binary_join(_lists(cells, as_text(cells.flatten())), joint))
     if pa.types.is_floating(cells.type):  # Arrow would write a large whole number with an exponent
         wide = cells.cast(pa.float64())
         is_whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**53))
@@ -157,21 +157,25 @@ def _written_lists(text: pa.Array) -> pa.Array:
     return lists.cast(pa.list_(pa.string()))
 
 
-def elements(cells: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The values in all the lists, and the row of each. A single value is a list of one."""
+def elements(cells: pa.Array) -> pa.Array:
+    """The values in all the lists. A single value is a list of one."""
+    return cells.flatten() if pa.types.is_list(cells.type) else cells
+
+
+def count_by_row(cells: pa.Array, flags: np.ndarray) -> np.ndarray:
+    """How many of each row's elements are flagged. `flags` has one entry for each element."""
     if not pa.types.is_list(cells.type):
-        return cells, np.arange(len(cells))
-    return cells.flatten(), np.arange(len(cells)).repeat(cells.value_lengths().fill_null(0))
+        return flags.astype(int)
+    rows = np.arange(len(cells)).repeat(cells.value_lengths().fill_null(0))
+    return np.bincount(rows[flags], minlength=len(cells))
 
 
 def read_lists(cells: pa.Array, read: Callable[[pa.Array], Parsed]) -> Parsed:
     """Read each element of each list. Missing ones are dropped, and an empty list is null."""
     cells = as_lists(cells)
-    flat, rows = elements(cells)
-    values, bad, advice = read(flat)
-    if (broken := broken_lists(flat)).bad.any():
-        _, bad, advice = broken
-    return Parsed(_lists(cells, values), np.bincount(rows[bad], minlength=len(cells)) > 0, advice)
+    parsed, broken = read(elements(cells)), broken_lists(elements(cells))
+    _, bad, advice = broken if broken.bad.any() else parsed
+    return Parsed(_lists(cells, parsed.values), count_by_row(cells, bad) > 0, advice)
 
 
 def broken_lists(flat: pa.Array) -> Parsed:
@@ -184,7 +188,7 @@ def broken_lists(flat: pa.Array) -> Parsed:
 
 def _lists(cells: pa.Array, values: pa.Array) -> pa.Array:
     """New values for the elements of `cells`, as one list for each row."""
-    sizes = np.bincount(elements(cells)[1][to_mask(values.is_valid())], minlength=len(cells))
+    sizes = count_by_row(cells, to_mask(values.is_valid()))
     offsets = np.append(0, sizes.cumsum())
     return pa.ListArray.from_arrays(offsets, values.drop_null(), mask=pa.array(sizes == 0))
 
@@ -195,13 +199,10 @@ def labels(cells: pa.Array) -> Parsed:
 
 def prose(cells: pa.Array) -> Parsed:
     """Free text. A list, such as a product's bullet points, is joined."""
-    if pa.types.is_list(cells.type):
-        text = pc.binary_join(_lists(cells, as_text(cells.flatten())), " ")
-    else:
-        text = as_text(cells)
-        if pc.any(pc.starts_with(text, "[")).as_py():
-            lists = _written_lists(keep(text, fits(text, r'\[(".*")?\]')))
-            text = pc.if_else(lists.is_valid(), prose(lists).values, text)
+    text = as_text(cells, joint=" ")
+    if pa.types.is_string(cells.type) and pc.any(pc.starts_with(text, "[")).as_py():
+        lists = _written_lists(keep(text, fits(text, r'\[(".*")?\]')))
+        text = pc.if_else(lists.is_valid(), as_text(lists, joint=" "), text)
     return Parsed.all_valid(pc.replace_substring(text, "\u00a0", " "))
 
 
@@ -272,9 +273,9 @@ def vectors(cells: pa.Array) -> Parsed:
     if not pa.types.is_list(cells.type):
         text = as_text(pc.utf8_trim(as_text(cells), "[]{}()"))
         cells = pc.split_pattern_regex(keep(text, ~fits(text, MISSING)), r"\s*[,;|]\s*|\s+")
-    flat, rows = elements(cells)
+    flat = elements(cells)
     parsed = flat if pa.types.is_floating(flat.type) else numbers(flat, ".", "").values
     values = parsed.cast(pa.float32(), safe=False)
-    bad = np.bincount(rows[~to_mask(pc.is_finite(values))], minlength=len(cells)) > 0
+    bad = count_by_row(cells, ~to_mask(pc.is_finite(values))) > 0
     advice = "is not a list of finite numbers.\nCorrect it or leave the cell empty."
     return Parsed(_lists(cells, values), bad, advice)

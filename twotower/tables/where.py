@@ -11,7 +11,7 @@ from twotower.columns import ColumnType
 from twotower.config.inputs import Source, is_iso_time
 from twotower.tables import values
 from twotower.tables.inference import ColumnSchema, read_as
-from twotower.tables.values import Parsed, to_mask
+from twotower.tables.values import Parsed, count_by_row, to_mask
 from twotower.times import parse_time
 from twotower.where import COMPARISONS, Condition, Value
 
@@ -25,11 +25,10 @@ def passing(
 ) -> tuple[np.ndarray, list[Parsed]]:
     """Whether each row passes, and the results that say which rows could not be judged."""
     is_whole = any("|" in str(value) for value in condition.values)  # "Home | Shop" is no list
-    flat, rows = values.elements(cells if is_whole else values.as_lists(cells))
+    cells = cells if is_whole else values.as_lists(cells)
+    flat, zone = values.elements(cells), ZoneInfo(source.timezone)
+    lower = pc.utf8_lower(values.normalise_labels(flat))
     results: dict[ColumnType, Parsed] = {}
-
-    def any_in_row(flags: np.ndarray) -> np.ndarray:
-        return np.bincount(rows[flags], minlength=len(cells)) > 0
 
     def compare(test: Callable, wanted: Value) -> np.ndarray:
         """False for an element with no value, which is NaN here."""
@@ -43,18 +42,13 @@ def passing(
             found, wanted = found.cast(pa.int64()), parse_time("where", wanted, zone)
         return np.asarray(test(np.asarray(found.cast(pa.float64(), safe=False)), wanted))
 
-    zone, dated = ZoneInfo(source.timezone), schema.has_dates
-    lower = pc.utf8_lower(values.normalise_labels(flat))
-
     def is_among(choices: tuple[Value, ...]) -> np.ndarray:
         texts = values.as_labels([choice for choice in choices if isinstance(choice, str)])
         found = to_mask(pc.is_in(lower, pc.utf8_lower(pa.array(texts, pa.string()))))
         for choice in choices:
             kind = _type_of(choice)
             # "2024-01-31" may be a label, in a column that does not hold times.
-            if kind in (ColumnType.NUMBER, ColumnType.BOOLEAN) or (
-                kind is ColumnType.TIME and dated
-            ):
+            if kind is not ColumnType.TEXT and (kind is not ColumnType.TIME or schema.has_dates):
                 found = found | compare(np.equal, choice)
         return found
 
@@ -65,8 +59,8 @@ def passing(
     for parsed in results.values() if condition.none_of else ():
         fitting = fitting & to_mask(parsed.values.is_valid())  # NA is as blank as an empty cell
     used = [values.broken_lists(flat), *results.values()]
-    by_row = [parsed._replace(bad=any_in_row(parsed.bad)) for parsed in used]
-    return any_in_row(fitting) & ~any_in_row(ruled_out), by_row
+    by_row = [parsed._replace(bad=count_by_row(cells, parsed.bad) > 0) for parsed in used]
+    return (count_by_row(cells, fitting) > 0) & (count_by_row(cells, ruled_out) == 0), by_row
 
 
 def _type_of(value: Value) -> ColumnType:

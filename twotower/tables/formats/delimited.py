@@ -40,7 +40,7 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
             lines, fields = _parse(block, part.path, header, quoting)
             columns = {name: fields[at][: part.max_rows] for name, at in wanted.items()}
             lines, semicolons = lines[: part.max_rows], header.separator == ";"
-            yield Batch(part.path, lines, header.names, columns, semicolons=semicolons)
+            yield Batch(part, lines, header.names, columns, semicolons=semicolons)
 
 
 def _without_totals(last: Block, part: Part, header: Header) -> Block:

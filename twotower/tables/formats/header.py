@@ -53,9 +53,8 @@ def find_header(path: str, source: Source, expected: Collection[str]) -> Header:
 
     def likeness(row: list[str]) -> tuple[int, int]:
         """Where no name is known, a title or a note still has fewer cells than the table."""
-        return len(known.intersection(map(normalise_name, row[:MAX_COLUMNS]))), min(
-            3, sum(map(bool, row))
-        )
+        names = known.intersection(map(normalise_name, row[:MAX_COLUMNS]))
+        return len(names), min(3, sum(map(bool, row)))
 
     def candidate(separator: str) -> tuple[tuple[int, ...], Header]:
         rows, ends = zip(*(row_at(lines, i, separator) for i in range(len(lines))), strict=True)
@@ -98,7 +97,5 @@ def _with_given_names(found: Header, path: str, source: Source) -> Header:
             f"first row has {len(first)} fields.\n"
             f"Correct `columns` or set `separator` in {source.section}."
         )
-    is_header = [normalise_name(name) for name in first if name] == [
-        normalise_name(name) for name in names if name
-    ]
-    return replace(found, names=first) if is_header else replace(found, names=names, skip=0)
+    written, given = ([normalise_name(name) for name in row if name] for row in (first, names))
+    return replace(found, names=first) if written == given else replace(found, names=names, skip=0)

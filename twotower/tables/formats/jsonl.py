@@ -48,7 +48,7 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
                 columns[name], numbers[name] = _cells(pc.coalesce(*found))
                 if any(fits(written, r'"[-+]?\d.*|\[".*').any() for written in found):
                     strings.add(name)
-        yield Batch(part.path, first + filled, keys, columns, strings=strings, json_numbers=numbers)
+        yield Batch(part, first + filled, keys, columns, strings=strings, json_numbers=numbers)
 
 
 def _objects(texts: pa.Array, lines: np.ndarray, path: str) -> pa.Array:

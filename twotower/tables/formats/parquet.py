@@ -32,7 +32,7 @@ def split(whole: Part, source: Source, size: int) -> Iterator[Part]:
 
 
 def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -> Iterator[Batch]:
-    shown, unit, row = part.copy_of or part.path, "" if part.copy_of else "row", part.first_line
+    row = part.first_line
     with open_bytes(part.path) as (_, data):
         file = pq.ParquetFile(data, coerce_int96_timestamp_unit="us")
         header = file.schema_arrow.names
@@ -42,7 +42,7 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
         stored_names = list({header[at] for at in wanted.values()})
         for rows in file.iter_batches(part.max_rows or BATCH_ROWS, part.span, stored_names):
             columns: dict[str, pa.Array] = {}
-            batch = Batch(shown, row + np.arange(len(rows)), header, columns, unit)
+            batch = Batch(part, row + np.arange(len(rows)), header, columns, unit="row")
             for name, at in wanted.items():
                 cells = rows[header[at]]
                 if header[at] in instants:
