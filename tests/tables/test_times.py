@@ -28,6 +28,7 @@ def test_spellings_in_a_zone(read, tmp_path):
         "2024-01-31T20:05:00Z", "2024-01-31T20:05Z", "2024-01-31 15:05:00-05:00",
         "2024-02-01 01:35:00.000 +0530", "2024-01-31 22:05:00+02", "2024-01-31 20:05:00 UTC",
         "Wed, 31 Jan 2024 20:05:00 GMT", "2024-02-01 05:05:00 Asia/Tokyo",
+        "2024-01-31 15:05 America/New_York", "2024-01-31 3:05 pm America/New_York",
         SECONDS, f"{SECONDS}.0", SECONDS * 10**3, SECONDS * 10**6, SECONDS * 10**9,
     ]  # fmt: skip
     expected = dict.fromkeys(clocks + instants, MOMENT) | {
@@ -98,6 +99,11 @@ def test_time_format(read, tmp_path, form, text, expected):
 def test_a_time_format_that_describes_no_time_is_refused(form, fault):
     source = Events(path="e.csv", time_format=form)
     assert fault in refusal(read_times, pa.array(["05/03/2024"]), None, source)
+
+
+def test_a_time_format_with_an_offset_reads_no_impossible_date(read, tmp_path):
+    message = refusal(times, read, tmp_path, ["2024-02-30 08:30:00+02"], time_format="%F %T%z")
+    assert "does not fit time_format" in message
 
 
 def test_parquet_times_of_every_type(read, tmp_path):

@@ -37,7 +37,7 @@ class Batch:
     unit: str = "line"
     strings: Collection[str] = ()
     """The columns stored as strings by a format that also has numbers, so "1.10" is meant."""
-    json_numbers: Mapping[str, np.ndarray] = field(default_factory=dict)
+    json_numbers: Mapping[str, pa.Array] = field(default_factory=dict)
     """True in the rows where a column of JSON Lines has a number, and not a string."""
     semicolons: bool = False
     """Separated as spreadsheets do where the comma is the decimal mark."""

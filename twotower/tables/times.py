@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from itertools import product
 
 import numpy as np
 import pyarrow as pa
@@ -27,9 +26,9 @@ YEAR_LAST = r"\d\d?[-./]\d\d?[-./]\d{4}"
 MONTH_BY_NAME = rf"{_WEEKDAY}(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?,? )\d{{4}}"
 # No abbreviation such as BST is a zone here: it may mean Britain or Bangladesh.
 _ZONE = r"(?:z|utc|gmt|[a-z]+/[a-z_/]+|(?:utc|gmt)?[+-][01]?\d(?::?[0-5]\d)?)"
-_HOURS = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \x{202f}]?[ap]m)?"
+_HOURS = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:[ \x{202f}]?[ap]m)??"  # lazy, for "america/"
 CLOCK = rf"(?:(?:t|,? +)(?P<clock>{_HOURS}) ?(?P<zone>{_ZONE})?)?"
-CLOCKS = ["%H:%M", "%H:%M:%S", "", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M:%S.%f %p"]
+CLOCKS = ["%H:%M", "%H:%M:%S", "%H:%M:%S.%f", "%I:%M %p", "%I:%M:%S %p", "%I:%M:%S.%f %p"]
 FIELDS = {
     "year": "Yy", "month": "mbBj", "day": "dej", "hour": "HI", "minute": "M", "second": "S",
     "fraction": "f", "AM or PM": "p", "zone": "zZ", "weekday": "aA",
@@ -118,23 +117,32 @@ def _written(text: pa.Array, day_first: bool | None, zone: str) -> pa.Array:
         return _in_zone(text.cast(LOCAL), zone)
     with suppress(pa.ArrowInvalid):
         return text.cast(INSTANT)
-    encoded = text.dictionary_encode()
     pattern = f"^(?P<day>{YEAR_FIRST}|{YEAR_LAST}|{MONTH_BY_NAME}){CLOCK}$"
+    encoded = text.dictionary_encode()
     parts = pc.extract_regex(_unpacked(pc.utf8_lower(encoded.dictionary)), pattern)
     day, clock, own_zone = parts.flatten()
-    # This leaves few formats to try: "sun, sept. 1, 2024" is "sep 1 2024", "9:05pm" is "9:05 pm".
-    day = sub(sub(day, f"^{_WEEKDAY}", ""), r"([a-z]{3})[a-z]*\W+|\W+", r"\1 ")
-    clock = sub(sub(clock, r"[.,](\d{1,6})\d*", r".\1"), r"\W?([ap]m)", r" \1")
-    days = [] if day_first is None else ["%d %m %Y" if day_first else "%m %d %Y"]
-    days += ["%Y %m %d", "%d %b %Y", "%b %d %Y"]
-    formats = [" ".join(each).strip() for each in product(days, CLOCKS)]
-    local = _strptime(pc.binary_join_element_wise(day, clock, " "), formats)
+    local = pc.add(_days(day, day_first), _clocks(clock))
     values = _in_zone(local, zone)
     if (has_zone := fits(own_zone, ".+")).any():  # DuckDB knows any offset in the form "gmt+5:30"
         own_zone = sub(own_zone, "^(?:z|utc|gmt)?([+-]|$)", r"gmt\1")
         zoned = pc.binary_join_element_wise(local.cast(pa.string()), own_zone, " ")
         values = pc.if_else(has_zone, select("try(text::TIMESTAMPTZ)", zoned), values)
     return values.take(encoded.indices)
+
+
+def _days(text: pa.Array, day_first: bool | None) -> pa.Array:
+    """Few formats are left to try once "sun, sept. 1, 2024" is "sep 1 2024"."""
+    encoded = text.dictionary_encode()
+    plain = sub(sub(encoded.dictionary, f"^{_WEEKDAY}", ""), r"([a-z]{3})[a-z]*\W+|\W+", r"\1 ")
+    formats = [] if day_first is None else ["%d %m %Y" if day_first else "%m %d %Y"]
+    return _strptime(plain, [*formats, "%Y %m %d", "%d %b %Y", "%b %d %Y"]).take(encoded.indices)
+
+
+def _clocks(text: pa.Array) -> pa.Array:
+    """The time since midnight. strptime needs a space before "pm", and at most six decimals."""
+    plain = sub(sub(text, r"[.,](\d{1,6})\d*", r".\1"), r"\W?([ap]m)", r" \1")
+    micros = "CASE text WHEN '' THEN 0 ELSE epoch_us(try_strptime(text, $formats)::TIME) END"
+    return select(micros, plain, formats=CLOCKS).cast(pa.duration("us"))
 
 
 def _strptime(text: pa.Array, formats: str | list[str]) -> pa.Array:

@@ -247,7 +247,7 @@ def numbers(cells: pa.Array, mark: str | None, section: str) -> Parsed:
     return Parsed(values, unreadable(text, values), advice)
 
 
-def with_decimal_commas(cells: pa.Array, is_json_number: np.ndarray | None) -> pa.Array:
+def with_decimal_commas(cells: pa.Array, is_json_number: pa.Array | None) -> pa.Array:
     """JSON's numbers, alone or in a list, have a point even where the text has decimal commas."""
     if not pa.types.is_string(cells.type):
         return cells

@@ -14,7 +14,7 @@ from twotower.tables.formats.text import compression_of, open_bytes, read_blocks
 from twotower.tables.limits import MAX_JSON_DEPTH
 from twotower.tables.names import check_width, matches, quote
 from twotower.tables.sql import select
-from twotower.tables.values import fits, keep, to_mask
+from twotower.tables.values import fits, keep
 
 
 def split(whole: Part, source: Source, size: int) -> Iterator[Part]:
@@ -36,36 +36,35 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
     for first, block in read_blocks(part, source):
         texts = pc.utf8_trim_whitespace(split_lines(block))
         filled = np.flatnonzero(pc.binary_length(texts))[: part.max_rows]
-        if not len(filled):
+        texts, lines = texts.take(filled), first + filled
+        if not len(texts):
             continue
-        objects = _objects(texts.take(filled), first + filled, part.path)
-        keys = pc.unique(objects.keys).to_pylist()
-        check_width(keys, part.path)
+        keys = _keys(texts, lines, part.path)
         columns, strings, numbers = {}, set(), {}
-        for name in keys if every_column else names:
-            # A key may be "User ID" in some rows, and "USER_ID" in others.
-            if found := [pc.map_lookup(objects, keys[at], "first") for at in matches(name, keys)]:
-                columns[name], numbers[name] = _cells(pc.coalesce(*found))
-                if any(fits(written, r'"[-+]?\d.*|\[".*').any() for written in found):
-                    strings.add(name)
-        yield Batch(part, first + filled, keys, columns, strings=strings, json_numbers=numbers)
+        for name, (text, types) in _values(texts, keys, keys if every_column else names).items():
+            columns[name], numbers[name] = _typed(text, types), pc.equal(types, "DOUBLE")
+            is_numeral = pc.and_(pc.equal(types, "VARCHAR"), fits(text, r"[-+]?\d.*"))
+            if pc.any(pc.or_(is_numeral, pc.starts_with(text, '["'))).as_py():
+                strings.add(name)
+        yield Batch(part, lines, keys, columns, strings=strings, json_numbers=numbers)
 
 
-def _objects(texts: pa.Array, lines: np.ndarray, path: str) -> pa.Array:
-    """Each line as a map from its keys to their values, which are still written in JSON."""
-    objects = select("""try(from_json(text, '"MAP(VARCHAR, JSON)"'))""", texts)
-    if (at := pc.index(objects.is_null(), True).as_py()) >= 0:
+def _keys(texts: pa.Array, lines: np.ndarray, path: str) -> list[str]:
+    """The keys of all the objects, once it is checked that each line is one."""
+    own_keys = select("CASE WHEN text[1] = '{' THEN try(json_keys(text)) END", texts)
+    if (at := pc.index(own_keys.is_null(), True).as_py()) >= 0:
         raise InputError(
             f"{path}, line {lines[at]}: {quote(texts[at].as_py())} is not one whole JSON object.\n"
-            "JSON Lines has one object on each line, with no key twice, and no array, commas or "
-            "comments around them."
+            "JSON Lines has one object on each line: no array, commas or comments around them."
         )
     if (too_deep := ~fits(texts, _nested(MAX_JSON_DEPTH))).any():
         raise InputError(
             f"{path}, line {lines[too_deep][0]}: the JSON is nested more than {MAX_JSON_DEPTH} "
             "deep.\nWrite each row as an object of plain values and lists."
         )
-    return objects
+    keys: list[str] = pc.unique(own_keys.flatten()).to_pylist()
+    check_width(keys, path)
+    return keys
 
 
 def _nested(depth: int) -> str:
@@ -74,11 +73,32 @@ def _nested(depth: int) -> str:
     return rf'(?:"(?:[^"\\]|\\.)*"|[^"\[\]{{}}]{deeper})*'
 
 
-def _cells(written: pa.Array) -> tuple[pa.Array, np.ndarray]:
-    """The values as text, or as doubles if all suit that; and which of them are numbers."""
-    written = keep(written, pc.not_equal(written, "NaN"))  # how Python writes a missing number
-    is_number = fits(written, r"-?(?:\d.*|infinity)")
-    if (to_mask(written.is_valid()) & ~is_number).any():
-        return select("text ->> '$'", written), is_number
-    is_exact = fits(written, r"-?\d+").sum() == is_number.sum() or fits(written, r"-?\d{16,}").any()
-    return written if is_exact else written.cast(pa.float64()), is_number
+def _values(
+    texts: pa.Array, keys: list[str], names: Sequence[str]
+) -> dict[str, tuple[pa.Array, pa.Array]]:
+    """For each name that some key matches, its values as text and their JSON types."""
+    matched = [(name, keys[at]) for name in names for at in matches(name, keys)]
+    if not matched:
+        return {}
+    pointers = ["/" + key.replace("~", "~0").replace("/", "~1") for _, key in matched]
+    both = "[json_extract_string(text, $pointers), json_type(text, $pointers)]"
+    found = select(both, texts, pointers=pointers)
+    all_texts, all_types = pc.list_element(found, 0), pc.list_element(found, 1)
+    values: dict[str, tuple[pa.Array, pa.Array]] = {}
+    for at, (name, _) in enumerate(matched):
+        text, types = pc.list_element(all_texts, at), pc.list_element(all_types, at)
+        if name in values:  # "User ID" in some rows, and "USER_ID" in others
+            earlier, its_types = values[name]
+            types = pc.if_else(earlier.is_valid(), its_types, types)
+            text = pc.coalesce(earlier, text)
+        values[name] = text, types
+    return values
+
+
+def _typed(text: pa.Array, types: pa.Array) -> pa.Array:
+    """Doubles, if the values are numbers that doubles can hold. Otherwise text."""
+    kinds = set(pc.unique(types).to_pylist()) - {"BIGINT", "UBIGINT", "NULL", None}
+    if kinds == {"DOUBLE"} and not fits(text, r"-?\d{16,}").any():
+        return text.cast(pa.float64())
+    # Python writes a missing number as a bare NaN.
+    return keep(text, pc.or_(pc.not_equal(text, "NaN"), pc.equal(types, "VARCHAR")))
