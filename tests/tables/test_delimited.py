@@ -121,6 +121,11 @@ def test_a_stray_quote_beside_a_quoted_line_break_is_not_misread(tmp_path):
     assert "line 3: expected 3 fields and found 2" in refusal(parsed, tmp_path, content)
 
 
+def test_a_stray_quote_beside_a_quoted_separator_is_not_misread(tmp_path):
+    content = 'item_id\ttitle\tprice\n1\t"Big" box\t2\n2\t"a\tb"\t3\n'
+    assert "line 3: expected 3 fields and found 4" in refusal(parsed, tmp_path, content)
+
+
 def test_lines_are_counted_from_a_header_of_two(tmp_path):
     rows = parsed(tmp_path, '"unit\nprice";item_id\n1,5;a\n', wanted=["item_id", "unit price"])
     assert rows == [(("a", "1,5"), 3)]

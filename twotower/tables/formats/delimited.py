@@ -79,11 +79,12 @@ def _parse(
     )
     for field in fields[len(header.names) :]:  # these follow the separator that ends each row
         if (at := pc.index(pc.not_equal(field, ""), True).as_py()) >= 0:
-            raise _ragged(path, lines[is_whole][at], rows[at].as_py(), len(header.names), header)
-    for at, text in ragged.items():
-        cells = [*filter(None, row_at([text], 0, header.delimiter)[0])]
+            row = csv.InvalidRow(len(header.names), len(fields), None, rows[at].as_py())
+            raise _ragged(path, lines[is_whole][at], row, header)
+    for at, row in ragged.items():
+        cells = [*filter(None, row_at([row.text], 0, header.delimiter)[0])]
         if cells and cells != [*filter(None, names)]:
-            raise _ragged(path, lines[at], text, len(fields), header)
+            raise _ragged(path, lines[at], row, header)
 
     lines, fields = lines[is_whole][np.asarray(is_data)], [each.filter(is_data) for each in fields]
     if header.delimiter != header.separator:
@@ -93,8 +94,10 @@ def _parse(
     return lines, fields
 
 
-def _split(text: str, header: Header, quoting: str | None) -> tuple[list[pa.Array], dict[int, str]]:
-    """The fields of the rows of the right width, and the text of the others by their position."""
+def _split(
+    text: str, header: Header, quoting: str | None
+) -> tuple[list[pa.Array], dict[int, csv.InvalidRow]]:
+    """The fields of the rows of the right width, and the other rows by their position."""
     delimiter, ragged = header.delimiter, {}
     if quoting and ' "' in text and delimiter != " ":  # Arrow takes a quote after a space for text
         text = substitute(text, f"(?m)(^|{re.escape(delimiter)}) *({quoting})", r"\1\2")
@@ -102,7 +105,7 @@ def _split(text: str, header: Header, quoting: str | None) -> tuple[list[pa.Arra
         text = substitute(text, r'(\\)(\\)|(\\)([^"])', r"\1\1\2\2\3\3\4")
 
     def set_aside(row: csv.InvalidRow) -> str:
-        ragged[row.number - 1] = row.text
+        ragged[row.number - 1] = row
         return "skip"
 
     data, names = text.encode(), list(map(str, range(header.width)))
@@ -157,10 +160,10 @@ def _check_tall_rows(
         )
 
 
-def _ragged(path: str, line: int, text: str, width: int, header: Header) -> InputError:
-    cells, _ = row_at([text], 0, header.delimiter)
+def _ragged(path: str, line: int, row: csv.InvalidRow, header: Header) -> InputError:
     return InputError(
-        f"{path}, line {line}: expected {width} fields and found {len(cells)}: "
-        f"{quote(text.replace(header.delimiter, header.separator))}.\n"
-        f"Complete or remove the row, and quote any value that holds {quote(header.separator)}."
+        f"{path}, line {line}: expected {row.expected_columns} fields and found "
+        f"{row.actual_columns}: {quote(row.text.replace(header.delimiter, header.separator))}.\n"
+        f"Complete or remove the row, and quote every value that holds {quote(header.separator)}, "
+        "a line break or a quote."
     )
