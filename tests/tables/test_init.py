@@ -230,7 +230,7 @@ def test_it_needs_no_spark_and_writes_paths_that_move_with_the_folder(tmp_path):
     ("column", "expected", "questions"),
     [
         ("what", {"Page View": 1, "add_to_cart": 3, "remove_from_cart": 0, "Purchase": 6}, 0),
-        ("event", {"order": 6, "order_returned": -6, "poke": 1}, 1),
+        ("event", {"order": 6, "order_returned": -6, "add_payment_info": 3, "poke": 1}, 1),
         ("rating", {"1.0": -2, "2.0": -1, "3.0": 0, "3.5": 1, "5.0": 2}, 0),
         ("rating", {"0": 0, "2": -2, "6": 0, "7": 1, "10": 2}, 0),
     ],
@@ -244,3 +244,13 @@ def test_a_column_of_types_gets_a_table(init, tmp_path, column, expected, questi
     assert config.serve.exclude_seen is (True if column == "rating" else None)
     assert config.events.types == {k.lower().removesuffix(".0"): v for k, v in expected.items()}
     assert '# Not used: "device", "price"' in (tmp_path / "twotower.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [("visitor", ["New Visitor", "Returning Visitor"]), ("rating", ["1", "5", "", ""])],
+)
+def test_a_column_that_only_looks_like_types_is_left_out(init, column, values):
+    rows = (f"{user},a,2024-05-01,{value}\n" for user, value in enumerate(values))
+    config, _ = init({"e.csv": f"user_id,item_id,timestamp,{column}\n{''.join(rows)}"})
+    assert config.events.type is None

@@ -14,13 +14,14 @@ from twotower.tables.names import normalise_name
 
 RATINGS = ["rating", "ratings", "stars", "starrating", "overall", "userrating"]
 MAX_VALUES = 30  # a column with more is something else
+MIN_FILLED = 0.9  # events with a blank type are left out, so a column of types is nearly full
 UNKNOWN_WEIGHT = 1
 STAR = re.compile(r"\d{1,2}(\.\d+)?")
 # The first match decides, so "remove_from_cart" is no cart and "order_cancelled" no order.
 WEIGHTS = {
-    r"return|refund|dislike|thumbs?down|notinterested|^hid(e|den)": -6,
+    r"return(?!ing)|refund|dislike|thumbs?down|notinterested|^hid(e|den)": -6,
     r"remove|cancel|^un|impression|skip": 0,
-    r"cart|basket|checkout|^bag|tobag": 3,
+    r"cart|basket|checkout|^bag|tobag|(payment|shipping)info": 3,
     r"purchase|buy|bought|order|transaction|sale|paid|payment": 6,
     r"fav|wish|like|save|bookmark|share|thumbs?up": 2,
     r"view|click|^pv$|visit|open|play|watch|listen|read": 1,
@@ -58,7 +59,9 @@ def find_types(free: list[Column]) -> TypeColumn | None:
 
 
 def _value_counts(column: Column) -> Counter[str]:
-    """Empty if the column has too many values to be types."""
+    """Empty if the column has too many values to be types, or too many blanks."""
+    if column.text.null_count > (1 - MIN_FILLED) * len(column.text):
+        return Counter()
     found, counts = pc.value_counts(column.text.drop_null()), Counter[str]()
     for each in found.to_pylist() if len(found) <= MAX_VALUES else ():
         counts[type_name(each["values"])] += each["counts"]
@@ -72,8 +75,9 @@ def _weight(value: str) -> int | None:
 
 
 def _is_mostly_known(counts: Counter[str]) -> bool:
-    known = [count for value, count in counts.items() if _weight(value) is not None]
-    return len(known) > 1 and sum(known) > 0.8 * counts.total()
+    known = [value for value in counts if _weight(value) is not None]
+    is_most = sum(counts[value] for value in known) > 0.8 * counts.total()
+    return is_most and len(set(map(_weight, known))) > 1
 
 
 def _star_weights(values: list[str]) -> dict[str, int]:
