@@ -25,7 +25,7 @@ def features(histories):
         np.full(count, 10 * DAY),
         np.ones(count, bool),
         np.zeros((len(own.rows), 6)),
-        np.zeros(len(own.rows)),
+        np.zeros((len(own.rows), 5)),
     )
 
 

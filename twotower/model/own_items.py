@@ -105,12 +105,14 @@ class OwnItems:
 
         `at` and `timed` [histories] are each request's time, and whether its history has real
         times. `others` [pairs, fields of RepeatCounts] is what other users did with the item,
-        and `popularity` [pairs] the last dimension of its vector.
+        and `popularity` [pairs, half-lives] its popularity at the time of the request.
         """
         counts = RepeatCounts(*np.maximum(others, 0).T)
         has_times = timed[self.owners].astype(np.float32)
         by_time = {name: v * has_times for name, v in self._by_time(at, counts).items()}
-        by_others = _by_others(counts) | {"popularity": popularity}
+        by_others = _by_others(counts) | {
+            f"popularity {number}": each for number, each in enumerate(popularity.T)
+        }
         return {"timed": has_times} | self._by_order() | by_time | self._by_type() | by_others
 
     def _by_order(self) -> Features:
@@ -178,9 +180,9 @@ class OwnItems:
 
 
 def _by_others(counts: RepeatCounts) -> Features:
+    """Only rates. A count over the whole log would tell a past request what sells later."""
     users, buyers = counts.users + PRIOR_USERS, counts.buyers + PRIOR_USERS
     return {
-        "other users": _log(counts.users),
         "others who came back": np.sqrt(counts.came_back / users),
         "others who bought": np.sqrt(counts.buyers / users),
         "others who bought again": np.sqrt(counts.repeat_buyers / buyers),

@@ -38,7 +38,7 @@ class RepeatTerm:
         own = OwnItems(flatten(histories, self._types), self._types)
         timed = np.array([history.times is not None for history in histories])
         others = self._items.counts[own.rows] - own.repeat_counts()
-        popularity = self._vectors[own.rows, -1]
+        popularity = self._items.popularity[own.rows]
         features = own.features(np.array(at, np.int64), timed, others, popularity)
         bounds = own.owners.searchsorted(np.arange(1, len(histories)))
         rows, log_odds = (np.split(a, bounds) for a in (own.rows, self._network.log_odds(features)))

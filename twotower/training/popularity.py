@@ -28,6 +28,8 @@ class Popularity:
     """[items, periods]"""
     forecast: np.ndarray
     """[periods, periods + 1]: turns an item's counts into its expected share of each period."""
+    kernels: np.ndarray
+    """[half-lives, periods, periods + 1]: the forecasts that it blends."""
     hyperparameters: Hyperparameters
 
     @classmethod
@@ -52,7 +54,7 @@ class Popularity:
         kernels = _kernels(counts.sum(0))
         mix = _best_mix(counts, kernels, hyperparameters.item_popularity_smoothing)
         forecast = np.tensordot(mix, kernels, 1).astype(np.float32)
-        return cls(starts, counts, forecast, hyperparameters)
+        return cls(starts, counts, forecast, kernels.astype(np.float32), hyperparameters)
 
     def period(self, times: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, times, "right")
@@ -64,7 +66,17 @@ class Popularity:
 
     def of(self, rows: np.ndarray, periods: slice = slice(None)) -> np.ndarray:
         """[rows, periods + 1]: the log of the expected share, shifted so that no events give 0."""
-        shares = self.counts[rows] @ self.forecast[:, periods]
+        return self._log_shares(self.counts[rows] @ self.forecast[:, periods])
+
+    def by_half_life(self, rows: np.ndarray, periods: np.ndarray) -> np.ndarray:
+        """[rows, half-lives]: like `of`, for one period of each row, and before the blend."""
+        shares = np.zeros((len(rows), len(self.kernels)), np.float32)
+        for period in np.unique(periods):
+            then = np.flatnonzero(periods == period)
+            shares[then] = self.counts[rows[then]] @ self.kernels[:, :, period].T
+        return self._log_shares(shares)
+
+    def _log_shares(self, shares: np.ndarray) -> np.ndarray:
         relative = shares * (self.counts.shape[0] / self.hyperparameters.item_popularity_smoothing)
         return self.hyperparameters.item_popularity_scale * np.log1p(relative)
 

@@ -19,6 +19,8 @@ BY_KEY = "repeat-items.safetensors"
 class RepeatItems(NamedTuple):
     counts: np.ndarray
     """float32 [rows, fields of RepeatCounts]."""
+    popularity: np.ndarray
+    """float32 [rows, half-lives]: the log of the item's share of the events, lately and ever."""
     sample: np.ndarray
     """The ascending rows from which a user's Z is estimated."""
     log_p: np.ndarray
@@ -30,6 +32,7 @@ def save_by_key(towers: Path, items: RepeatItems, keys: np.ndarray) -> None:
     arrays = {
         "keys": keys[touched],
         "counts": items.counts[touched],
+        "popularity": items.popularity[touched],
         "sample": keys[items.sample],
         "log_p": items.log_p,
     }
@@ -41,9 +44,15 @@ def write_repeat_items(version: Path, towers: Path, keys: np.ndarray) -> None:
     if not (towers / BY_KEY).exists():
         return
     stored = load_file(towers / BY_KEY)
-    counts = np.zeros((len(keys), stored["counts"].shape[1]), np.float32)
-    counts[find(keys, stored["keys"])] = stored["counts"]
-    items = RepeatItems(counts, find(keys, stored["sample"]), stored["log_p"])
+    rows = find(keys, stored["keys"])
+
+    def by_row(name: str) -> np.ndarray:
+        array = np.zeros((len(keys), stored[name].shape[1]), np.float32)
+        array[rows] = stored[name]
+        return array
+
+    sample = find(keys, stored["sample"])
+    items = RepeatItems(by_row("counts"), by_row("popularity"), sample, stored["log_p"])
     (version / REPEATS).mkdir()
     for name, array in items._asdict().items():
         np.save(version / REPEATS / f"{name}.npy", array)

@@ -45,12 +45,11 @@ def examples_of(
     whole_keys, whole_counts = whole.owners << 32 | whole.rows, whole.repeat_counts()
     parts, count = [], len(requests.at)
     for batch in np.array_split(np.arange(count), count // REQUESTS_PER_BATCH + 1):
-        own = OwnItems(_histories(requests, batch), types)
+        own, at = OwnItems(_histories(requests, batch), types), requests.at[batch]
         users = events.users[requests.cuts[batch]][own.owners]
         others = items.counts[own.rows] - whole_counts[find(whole_keys, users << 32 | own.rows)]
-        rows, inverse = np.unique(own.rows, return_inverse=True)
-        then = popularity.of(rows)[inverse, popularity.period(requests.at[batch])[own.owners]]
-        features = own.features(requests.at[batch], requests.timed[batch], others, then)
+        then = popularity.by_half_life(own.rows, popularity.period(at)[own.owners])
+        features = own.features(at, requests.timed[batch], others, then)
         taken, totals = _targets(requests, batch, own)
         chance = np.minimum(UNTAKEN_PER_REQUEST / np.bincount(own.owners), 1)[own.owners]
         chance[taken > 0] = 1

@@ -28,7 +28,8 @@ def repeat_items(
             np.add.at(total, own.rows, added)
     shares = popularity.counts @ popularity.forecast[:, -1]
     shares = (1 - UNIFORM_SHARE) * shares + UNIFORM_SHARE / rows
-    return RepeatItems(counts.T, *priority_sample(shares, SAMPLE, random))
+    now = popularity.by_half_life(np.arange(rows), np.full(rows, popularity.now))
+    return RepeatItems(counts.T, now, *priority_sample(shares, SAMPLE, random))
 
 
 def priority_sample(
