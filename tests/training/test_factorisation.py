@@ -16,22 +16,28 @@ def test_the_factors_are_those_of_a_dense_svd_however_the_users_are_split():
     taken = taken[taken.sum(1) > 1]
     scaled = taken / np.sqrt(taken.sum(1, keepdims=True) * (taken.sum(0) + SHRINKAGE))
     _, values, vectors = np.linalg.svd(scaled, full_matrices=False)
-    expected = vectors.T * values**SPECTRUM_POWER
+    singular = (
+        vectors.T * values ** (SPECTRUM_POWER - 2) / np.sqrt(taken.sum(0) + SHRINKAGE)[:, None]
+    )
+    together = taken.T @ (taken / taken.sum(1, keepdims=True))
+    np.fill_diagonal(together, 0)
+    expected = together @ singular
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
     expected -= expected.mean(0)
 
     users, items = np.nonzero(taken)
     blocks = [(users[part], items[part]) for part in (users < 70, users >= 70)]
     found = factorise(blocks, 12, seed=0).of(np.arange(12))
-    np.testing.assert_allclose(found @ found.T, expected @ expected.T, rtol=0.02, atol=1e-5)
+    np.testing.assert_allclose(found @ found.T, expected @ expected.T, rtol=0.02, atol=1e-4)
 
 
 def test_a_user_can_be_taken_out_of_an_items_factors():
-    """Users 3 and 5 have item 0. Only user 3 has item 1, and only user 5 has item 2."""
+    """Users 3 and 5 have item 0, each with one other item. Without user 3, item 2 is left."""
     factors = factorise([(np.array([3, 3, 5, 5]), np.array([0, 1, 0, 2]))], 4, seed=0)
     ids = np.array([0, 1, 3, -1])
     found = factors.without(ids, users=np.array([3, 3, 3, 4]), columns=np.array([0, 0, 1, 0]))
-    np.testing.assert_allclose(found[0], factors.of(np.array([2]))[0], atol=1e-6)
+    other = factors.singular[2].astype(np.float32)
+    np.testing.assert_allclose(found[0], other / np.linalg.norm(other) - factors.centre, atol=2e-3)
     assert found[0].any() and not found[1:].any()
 
 

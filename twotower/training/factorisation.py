@@ -29,6 +29,8 @@ CHUNK = 1 << 16  # id rows that are projected at a time
 class Factors:
     """An item's factors are the direction of the sum of its users' factors, centred.
 
+    A user's factors are the mean of their items' singular vectors. An item's own vector is taken
+    out of its sum: that was fitted to the very events that training predicts.
     An item is named by its number among those with an id embedding, or by -1 if it has none.
     """
 
@@ -36,6 +38,10 @@ class Factors:
     """The ascending numbers of the users that were factorised."""
     of_users: np.ndarray
     """[users, FACTORS]"""
+    item_shares: np.ndarray
+    """[users]: one over their number of items."""
+    singular: np.ndarray
+    """[ids + 1, FACTORS]: each item's scaled singular vector."""
     sums: np.ndarray
     """[ids + 1, FACTORS]. The last row, which -1 names, is zeros."""
     user_counts: np.ndarray
@@ -60,7 +66,9 @@ class Factors:
             (np.ones(len(pairs), np.float32), np.arange(len(pairs)), offsets),
             (len(ids), len(pairs)),
         )
-        own = by_item @ self.of_users[pairs % (1 << 32)].astype(np.float32)
+        takers = pairs % (1 << 32)
+        own = by_item @ self.of_users[takers].astype(np.float32)
+        own -= (by_item @ self.item_shares[takers])[:, None] * self.singular[ids]
         return self._centred(self.sums[ids] - own, self.user_counts[ids] - counts)
 
     def _centred(self, sums: np.ndarray, user_counts: np.ndarray) -> np.ndarray:
@@ -71,26 +79,32 @@ def factorise(pairs: Iterable[tuple[np.ndarray, np.ndarray]], ids: int, seed: in
     """`pairs` gives blocks of ascending user numbers, and the item that goes with each.
 
     The 0/1 matrix of users and items is divided by the roots of its row and column sums, so that
-    heavy users and bestsellers do not dominate. A user's factors are then the mean of their items'
-    singular vectors.
+    heavy users and bestsellers do not dominate.
     """
     users, blocks = _interactions(pairs, ids + 1)
     user_counts = sum((block.sum(0) for block in blocks), np.zeros(ids + 1, np.int64))
     of_users = np.zeros((len(users), FACTORS), np.float16)
+    shares = np.zeros(len(users), np.float32)
+    singular = np.zeros((ids + 1, FACTORS), np.float16)
     sums = np.zeros((ids + 1, FACTORS), np.float32)
     if not len(users):
-        return Factors(users, of_users, sums, user_counts, sums[0])
+        return Factors(users, of_users, shares, singular, sums, user_counts, sums[0])
     known = np.flatnonzero(user_counts)
-    scaled = [_normalised(block[:, known], user_counts[known]) for block in blocks]
-    vectors = _singular_vectors(scaled, seed) * np.float32(len(known) ** 0.5)  # to suit float16
-    first = 0
-    for block, matrix in zip(blocks, scaled, strict=True):
+    vectors = _singular_vectors(
+        [_normalised(b[:, known], user_counts[known]) for b in blocks], seed
+    )
+    # The number of items brings the values into the range that float16 holds best.
+    scales = np.sqrt(len(known) / (user_counts[known] + SHRINKAGE)).astype(np.float32)
+    singular[known, : vectors.shape[1]] = vectors * scales[:, None]
+    first, widened = 0, singular.astype(np.float32)
+    for block in blocks:
         rows = slice(first, first := first + block.shape[0])
-        lengths = np.diff(block.indptr).astype(np.float32)[:, None]
-        of_users[rows, : vectors.shape[1]] = matrix @ vectors / np.sqrt(lengths)
+        shares[rows] = 1 / np.diff(block.indptr)
+        of_users[rows] = block @ widened * shares[rows, None]
         sums += block.T @ of_users[rows].astype(np.float32)
+        sums -= (block.T @ shares[rows])[:, None] * widened
     centre = _unit(sums[known[:: len(known) // FITTED_ROWS + 1]]).mean(0)
-    return Factors(users, of_users, sums, user_counts, centre)
+    return Factors(users, of_users, shares, singular, sums, user_counts, centre)
 
 
 def _interactions(
