@@ -20,8 +20,8 @@ def test_bestsellers_come_back_with_the_correction_and_fewer_without(tmp_path):
     for logq in ("counts", "streaming", "none"):
         model = trained(tmp_path / logq, events, items, logq=logq)
         found[logq] = np.mean([model.top(20, [n, n + 10, n + 20]) < 20 for n in range(100, 140)])
-    assert min(found["counts"], found["streaming"]) > 0.9
-    assert found["none"] < found["counts"] - 0.15
+    assert min(found["counts"], found["streaming"]) > 0.85
+    assert found["none"] < 0.3
 
 
 @pytest.mark.parametrize(

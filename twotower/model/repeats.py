@@ -1,8 +1,8 @@
 """The repeat term: a small network that scores a user's own items, and its files.
 
-The towers give the chance of each item that is new to a user as exp(score) / Z. The network gives
-the log of the odds of one own item against all new items together. Adding log Z to that puts an own
-item on the towers' scale, so both kinds share one list. Z is estimated from a sample of items.
+An item that is new to a user has the chance exp(score / T) / Z, where Z is estimated from a sample
+of items. The network gives the log of the odds of one own item against all new items together. So
+T * (log odds + log Z) is an own item's score on the towers' scale, and both kinds share one list.
 """
 
 import json
@@ -19,6 +19,8 @@ from twotower.model.own_items import Features
 
 NETWORK = "repeats.safetensors"
 HIDDEN = 48
+# T. It is over 1 because the towers are surer of their best items than later events bear out.
+TEMPERATURE = 1.33
 ROWS_PER_BATCH = 8192  # so that the hidden layers stay in the processor's cache
 
 
@@ -29,12 +31,14 @@ class RepeatNetwork(nn.Module):
     deviation: Tensor
     lowest: Tensor
     highest: Tensor
+    temperature: Tensor
 
     def __init__(self, features: list[str], hidden: int = HIDDEN) -> None:
         super().__init__()
         self.features = features
         for name in ("mean", "deviation", "lowest", "highest"):
             self.register_buffer(name, torch.zeros(len(features)))
+        self.register_buffer("temperature", torch.tensor(TEMPERATURE))
         self.linear = nn.Linear(len(features), 1)
         self.layers = nn.Sequential(
             nn.Linear(len(features), hidden),

@@ -46,7 +46,9 @@ class RepeatTerm:
 
     def _on_index_scale(self, rows: np.ndarray, log_odds: np.ndarray, user: UserVector) -> Hits:
         is_own = find(rows, self._items.sample) >= 0
-        scores = log_odds + log_partition(dot(self._sample, user.tower), self._items.log_p, is_own)
+        temperature = float(self._network.temperature)
+        logits = dot(self._sample, user.tower) / temperature
+        scores = temperature * (log_odds + log_partition(logits, self._items.log_p, is_own))
         if user.dislikes is not None:  # they lower own items as they do any other
             scores += dot(self._vectors.take(rows, axis=0), user.dislikes)
         return Hits(rows, scores)

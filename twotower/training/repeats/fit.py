@@ -12,8 +12,6 @@ REQUESTS_PER_STEP = 256
 EPOCHS, MIN_STEPS = 8, 200
 RATE = 0.01  # at the start; it falls evenly to 0
 WEIGHT_DECAY = 0.1
-# The towers are surer of their best new items than later events bear out, so own items gain this.
-OWN_ODDS = 2.0
 MAX_LOG_ODDS = 30  # so that exp cannot overflow
 
 
@@ -38,7 +36,6 @@ def fit_network(examples: Examples, random: np.random.Generator) -> RepeatNetwor
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
-    network.linear.bias.data += np.log(OWN_ODDS)
     return network.eval()
 
 
