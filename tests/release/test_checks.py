@@ -10,7 +10,7 @@ from twotower.release.checks.inputs import history, left_out
 from twotower.release.checks.last_day import HourlyUsers, last_day
 from twotower.release.checks.quality import against_bestsellers, against_live, decline
 from twotower.version.manifest import Manifest
-from twotower.version.verdict import Quality
+from twotower.version.quality import Quality
 
 HOURS = np.arange(24 * 70)
 

@@ -11,7 +11,7 @@ import pytest
 from tests.project import HOSTILE
 from twotower.report import page
 from twotower.report.charts import Chart, Line
-from twotower.version.verdict import PopularityBand
+from twotower.version.list_stats import PopularityBand
 
 
 class Page(HTMLParser):

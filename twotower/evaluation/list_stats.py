@@ -3,7 +3,7 @@
 import numpy as np
 
 from twotower.evaluation.comparison import Comparison, ItemLists
-from twotower.version.verdict import ExampleUser, ListStats, PopularityBand
+from twotower.version.list_stats import ExampleUser, ListStats, PopularityBand
 
 BANDS = ("Top 1%", "Next 9%", "The rest", "New, with no events")
 TOP = 10  # shares are of each list's first items, which are what people see

@@ -1,27 +1,21 @@
 """The gate: which checks a candidate faces, given what is live.
 
 It asks the candidate through the code that serves requests. To add a check, write a function in
-`checks/` and call it from `judge`, or from `_input_checks` if it compares with the live version.
+`checks/` and call it from `judge`, or from `input_checks` if it judges the input.
 """
-
-from contextlib import suppress
-
-import numpy as np
 
 from twotower.errors import DamagedError
 from twotower.evaluation.comparison import Comparison
 from twotower.evaluation.list_stats import describe_lists
 from twotower.evaluation.metrics import MIN_USERS, standard_error
-from twotower.release.checks import inputs, last_day, quality, vectors
-from twotower.release.decision import is_overtaken
+from twotower.release.checks import quality, vectors
+from twotower.release.input_checks import input_checks
 from twotower.serving.version import Version, open_version
 from twotower.version.manifest import Manifest
 from twotower.version.plan import Plan
+from twotower.version.quality import Quality
 from twotower.version.store import UNUSABLE, Store
-from twotower.version.verdict import Check, Limits, Quality, Verdict
-
-SAMPLED_USERS = 2000
-EARLIER_VERSIONS = 4  # whose logs show how late the input usually is
+from twotower.version.verdict import Check, Limits, Verdict
 
 
 def check_integrity(store: Store, version: str) -> None:
@@ -58,15 +52,14 @@ def judge(store: Store, version: str, live: str | None, limits: Limits) -> Verdi
     opened = _open_live(store, manifest, live)
     if isinstance(opened, Check):
         checks.append(opened)
-        checks += _checks_across_types(store, manifest, live, limits.shift)
     else:
         live_lists = comparison.lists_of(opened)
         theirs = comparison.recalls(live_lists)
         live_recall = float(theirs.mean()) if len(theirs) else None
         checks.append(quality.against_live(ours, theirs, k, limits.tolerance))
-        checks += _input_checks(store, candidate, opened, limits.shift)
         earlier = _earlier_nights(store, manifest, opened.name)
 
+    checks += input_checks(store, candidate, live, limits)
     tonight = None
     if len(ours) >= MIN_USERS:
         tonight = Quality(
@@ -111,55 +104,6 @@ def _open_live(store: Store, candidate: Manifest, live: str | None) -> Version |
 def _same_types(one: Plan, other: Plan) -> bool:
     ours, theirs = one.spec.towers.events, other.spec.towers.events
     return (ours.type, ours.types) == (theirs.type, theirs.types)
-
-
-def _checks_across_types(
-    store: Store, new: Manifest, live: str | None, limit: float
-) -> list[Check]:
-    """Other types rightly change which events are kept, but say nothing of the catalogue."""
-    old = store.plan_if_usable(live)
-    if (
-        not old
-        or _same_types(old, new.plan)
-        or old.as_of > new.plan.as_of
-        or is_overtaken(new.plan, old)
-    ):
-        return []
-    return inputs.catalog_checks(
-        new.stats.prepare, store.manifest(old.version).stats.prepare, limit
-    )
-
-
-def _input_checks(store: Store, candidate: Version, live: Version, limit: float) -> list[Check]:
-    """A difference that the config asks for is no sign of bad input, and is not judged."""
-    new, old = store.manifest(candidate.name), store.manifest(live.name)
-    ours, theirs = candidate.spec.towers.events, live.spec.towers.events
-    checks = []
-    if ours.where == theirs.where:
-        earlier = map(last_day.HourlyUsers.of, _with_predecessors(store, old))
-        checks.append(last_day.last_day(last_day.HourlyUsers.of(new), earlier, limit))
-        if (ours.user, ours.window_days) == (theirs.user, theirs.window_days):
-            checks.append(inputs.history(new, old, _users_still_known(candidate, live), limit))
-    # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
-    if not is_overtaken(new.plan, old.plan):
-        checks += inputs.catalog_checks(new.stats.prepare, old.stats.prepare, limit)
-        checks.append(inputs.left_out(new.stats.prepare.events, old.stats.prepare.events, limit))
-    return checks
-
-
-def _with_predecessors(store: Store, live: Manifest) -> list[Manifest]:
-    manifests = [live]
-    with suppress(*UNUSABLE):
-        while len(manifests) < EARLIER_VERSIONS and (previous := manifests[-1].plan.catalog_base):
-            manifests.append(store.manifest(previous))
-    return manifests
-
-
-def _users_still_known(candidate: Version, live: Version) -> np.ndarray:
-    """For a sample of the live version's users with events: whether the candidate has them."""
-    sample = range(min(SAMPLED_USERS, len(live.users)))  # they are in the order of their hashes
-    active = np.flatnonzero([len(live.users.history(row).rows) for row in sample])
-    return candidate.users.ids.rows(live.users.ids.names(active)) >= 0
 
 
 def _earlier_nights(store: Store, candidate: Manifest, live: str) -> list[Quality]:

@@ -4,9 +4,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from twotower.report.charts import Chart, Line
 from twotower.times import iso
+from twotower.version.list_stats import ListStats
 from twotower.version.manifest import Manifest
 from twotower.version.stats import IndexStats, TrainStats
-from twotower.version.verdict import ListStats, Verdict
+from twotower.version.verdict import Verdict
 
 MIN_EVENTS = 20  # held-out events on the bestsellers, for their share to mean something
 

@@ -5,7 +5,8 @@ from datetime import timedelta
 import numpy as np
 
 from twotower.evaluation.metrics import MIN_USERS, standard_error
-from twotower.version.verdict import Check, Quality
+from twotower.version.quality import Quality
+from twotower.version.verdict import Check
 
 DECLINE = "slow decline"
 DECLINE_PERIOD = timedelta(days=30)
