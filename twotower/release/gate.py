@@ -4,6 +4,8 @@ It asks the candidate through the code that serves requests. To add a check, wri
 `checks/` and call it from `judge`, or from `input_checks` if it judges the input.
 """
 
+import numpy as np
+
 from twotower.errors import DamagedError
 from twotower.evaluation.comparison import Comparison
 from twotower.evaluation.list_stats import describe_lists
@@ -13,7 +15,7 @@ from twotower.release.input_checks import input_checks
 from twotower.serving.version import Version, open_version
 from twotower.version.manifest import Manifest
 from twotower.version.plan import Plan
-from twotower.version.quality import Quality
+from twotower.version.quality import Estimate, Quality, Rival, RivalKind, Scores
 from twotower.version.store import UNUSABLE, Store
 from twotower.version.verdict import Check, Limits, Verdict
 
@@ -48,29 +50,33 @@ def judge(store: Store, version: str, live: str | None, limits: Limits) -> Verdi
     if rank := stats.rank:
         checks.append(Check(name="ranker", passed=rank.shipped or None, message=rank.message))
 
-    live_lists, live_recall, earlier = None, None, []
+    live_lists, earlier = None, []
+    others = [("bestsellers", RivalKind.BASELINE, bestsellers)]
     opened = _open_live(store, manifest, live)
     if isinstance(opened, Check):
         checks.append(opened)
     else:
         live_lists = comparison.lists_of(opened)
         theirs = comparison.recalls(live_lists)
-        live_recall = float(theirs.mean()) if len(theirs) else None
+        others.append((opened.name, RivalKind.LIVE, theirs))
         checks.append(quality.against_live(ours, theirs, k, limits.tolerance))
         earlier = _earlier_nights(store, manifest, opened.name)
 
     checks += input_checks(store, candidate, live, limits)
     tonight = None
     if len(ours) >= MIN_USERS:
-        tonight = Quality(
-            as_of=plan.as_of,
-            users=len(ours),
-            k=k,
-            recall=ours.mean(),
-            bestsellers=bestsellers.mean(),
-            live=live_recall,
-            noise=standard_error(ours - bestsellers),
-        )
+        name = f"recall@{k}"
+        rivals = [
+            Rival(
+                name=rival,
+                kind=kind,
+                metrics={name: _estimate(recalls)},
+                lead={name: _estimate(ours - recalls)},
+            )
+            for rival, kind, recalls in others
+        ]
+        scores = Scores(name=version, metrics={name: _estimate(ours)})
+        tonight = Quality(as_of=plan.as_of, users=len(ours), ks=[k], ours=scores, rivals=rivals)
         if plan.reembeds is None or plan.reembeds != live:  # the towers are not the live ones
             checks.append(quality.decline(tonight, earlier, limits.tolerance))
     return Verdict(
@@ -82,6 +88,10 @@ def judge(store: Store, version: str, live: str | None, limits: Limits) -> Verdi
         earlier=earlier,
         lists=describe_lists(comparison, lists, live_lists),
     )
+
+
+def _estimate(values: np.ndarray) -> Estimate:
+    return Estimate(value=values.mean(), noise=2 * standard_error(values))
 
 
 def _open_live(store: Store, candidate: Manifest, live: str | None) -> Version | Check:

@@ -42,11 +42,15 @@ def decline(tonight: Quality, earlier: list[Quality], tolerance: float) -> Check
         return Check(name=DECLINE, passed=None, message="no earlier night to compare with")
 
     def lead(night: Quality) -> float:
-        return night.recall - night.bestsellers
+        return night.best_baseline.lead[f"recall@{night.ks[-1]}"].value
+
+    def noise(night: Quality) -> float:
+        return night.best_baseline.lead[f"recall@{night.ks[-1]}"].noise or 0
 
     # The best of many noisy nights is partly luck, so each counts at its lower bound.
-    best = max(earlier, key=lambda night: lead(night) - 2 * night.noise)
-    lowest = lead(best) - 2 * (best.noise + tonight.noise) - tolerance * best.recall
+    best = max(earlier, key=lambda night: lead(night) - noise(night))
+    recall = best.ours.metrics[f"recall@{best.ks[-1]}"].value
+    lowest = lead(best) - noise(best) - noise(tonight) - tolerance * recall
     passed = lead(tonight) >= lowest
     message = (
         f"The lead in recall over the bestsellers is {lead(tonight):+.3f}. "
