@@ -9,11 +9,11 @@ from airflow.sdk.exceptions import AirflowSkipException
 from twotower.config import Config
 from twotower.dags.operators import SparkTask, Task
 from twotower.dags.waiting import as_of
+from twotower.pipeline import Pipeline
 from twotower.release.decision import Mode
 from twotower.run import Run
 from twotower.steps.plan import plan_night, plan_reembed
 from twotower.steps.prune import prune
-from twotower.steps.validate import validate
 from twotower.store.log import Entry
 from twotower.times import iso
 from twotower.version.store import Store
@@ -44,7 +44,7 @@ class Validate(Task):
     def work(self, config: Config, context: Context) -> None:
         run = _planned(config, context)
         try:
-            for check in validate(run).checks:
+            for check in Pipeline().judge(run).checks:
                 self.log.info("%s: %s", check.name, check.message)
         finally:
             if run.store.verdict(run.plan.version):

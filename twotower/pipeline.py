@@ -17,6 +17,7 @@ from importlib import import_module
 from twotower.config import Config
 from twotower.errors import InputError, RefusedError, TwoTowerError
 from twotower.release.decision import CatchUp, Mode
+from twotower.report.pages import refresh_pages
 from twotower.run import Run
 from twotower.spark import short_failures
 from twotower.steps import export
@@ -28,6 +29,7 @@ from twotower.steps.validate import validate
 from twotower.version.plan import BuildKind, Plan
 from twotower.version.runs import Seal
 from twotower.version.store import Store
+from twotower.version.verdict import Verdict
 
 log = logging.getLogger("twotower")
 
@@ -110,8 +112,7 @@ class Pipeline:
         try:
             self.build(run)
             try:
-                with self.watch("validate"):
-                    validate(run)
+                self.judge(run)
                 outcome = self.release(run, reason, mode)
             except RefusedError as refusal:
                 return Outcome(refusal.version, "refused", str(refusal))
@@ -135,7 +136,21 @@ class Pipeline:
             if not is_sealed(run, step):
                 raise TwoTowerError(f"The {step} job ended without sealing its output.")
 
+    def judge(self, run: Run) -> Verdict:
+        """Validate, and write the version's report whatever the verdict."""
+        try:
+            with self.watch("validate"):
+                return validate(run)
+        finally:
+            refresh_pages(run.store)
+
     def release(self, run: Run, reason: str, mode: Mode, force: bool = False) -> Outcome:
+        try:
+            return self._promote_or_catch_up(run, reason, mode, force)
+        finally:
+            refresh_pages(run.store)
+
+    def _promote_or_catch_up(self, run: Run, reason: str, mode: Mode, force: bool) -> Outcome:
         """Promote. If the decision is to catch up, re-embed once and promote that instead."""
         first = promote(run, reason, mode, force)
         if not isinstance(first, CatchUp):

@@ -12,7 +12,10 @@ def add(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
     from twotower.release.actions import resume
+    from twotower.report.pages import refresh_pages
     from twotower.version.store import Store
 
-    live = resume(Store(load_config(args.config).store), args.reason).live
+    store = Store(load_config(args.config).store)
+    live = resume(store, args.reason).live
+    refresh_pages(store)
     print_result(args, live, f"Nothing holds back new towers. Live: {live or 'nothing yet'}")

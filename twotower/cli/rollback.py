@@ -15,10 +15,13 @@ def main(args: argparse.Namespace) -> None:
     from twotower.pipeline import Pipeline
     from twotower.release.actions import rollback
     from twotower.release.decision import ON_HOLD
+    from twotower.report.pages import refresh_pages
     from twotower.version.store import Store
 
     config = load_config(args.config)
-    entry = rollback(Store(config.store), args.reason)
+    store = Store(config.store)
+    entry = rollback(store, args.reason)
+    refresh_pages(store)
     print_result(
         args, entry.live, f"Live: {entry.live}, in place of {entry.was}.\nNote: {ON_HOLD}."
     )

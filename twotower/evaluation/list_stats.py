@@ -5,7 +5,7 @@ import numpy as np
 from twotower.evaluation.comparison import Comparison, ItemLists
 from twotower.version.list_stats import ExampleUser, ListStats, PopularityBand
 
-BANDS = ("Top 1%", "Next 9%", "The rest", "New, with no events")
+BANDS = ("Top 1%", "Next 9%", "The rest", "No events yet")
 TOP = 10  # shares are of each list's first items, which are what people see
 EXAMPLE_USERS, EXAMPLE_ITEMS, TITLE_LENGTH = 4, 6, 200
 

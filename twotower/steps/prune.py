@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from twotower.config import Config
 from twotower.release.retention import prune_versions
+from twotower.report.pages import refresh_pages
 from twotower.run import runs_folder
 from twotower.steps.export import prune_exports
 from twotower.version.store import Store
@@ -28,6 +29,8 @@ def prune(config: Config, after: str | None = None, dry_run: bool = False) -> Pr
     # A first run that released nothing leaves no log, which is then no sign of damage.
     if not after or store.log.live():
         versions = prune_versions(store, config.prune, [after] if after else [], dry_run)
+    if versions and not dry_run:
+        refresh_pages(store)
     # Listed before asking which are under way, so that a build starting now is in neither.
     builds = {*folder.folders(), *store.runs.names()}
     under_way = store.runs.under_way()

@@ -17,9 +17,11 @@ from twotower.store.bucket import Bucket
 from twotower.store.checksums import checksum
 from twotower.store.disk import Disk
 from twotower.store.log import Log
+from twotower.store.objects import Listing
 from twotower.version.files import FILTERS, MANIFEST, is_among
 from twotower.version.manifest import FileEntry, Manifest, parse_manifest
 from twotower.version.plan import Plan
+from twotower.version.reports import Reports
 from twotower.version.runs import VERSION_ID, Runs
 from twotower.version.stats import Stats
 from twotower.version.verdict import Verdict, parse_verdict
@@ -42,6 +44,7 @@ class Store:
         self.objects = Bucket(self.location) if "://" in self.location else Disk(self.location)
         self.log = Log(self.objects)
         self.runs = Runs(self.objects)
+        self.reports = Reports(self.objects)
 
     def live(self) -> str:
         """The live version, for callers that cannot do without one."""
@@ -160,26 +163,21 @@ class Store:
         """A damaged verdict counts as none, so the version is judged again."""
         return parse_verdict(self.objects.get(f"verdicts/{version}.json") or b"")
 
-    def verdicts_since(self, moment: datetime) -> list[Verdict]:
+    def verdict_files(self) -> Listing:
+        """The size and time of each verdict, by its version."""
         listing = self.objects.listing("verdicts")
-        names = [name for name, info in listing.items() if info.modified >= moment]
-        return [verdict for name in names if (verdict := self.verdict(name.removesuffix(".json")))]
+        return {name.removesuffix(".json"): info for name, info in listing.items()}
+
+    def verdicts_since(self, moment: datetime) -> list[Verdict]:
+        names = [name for name, info in self.verdict_files().items() if info.modified >= moment]
+        return list(filter(None, map(self.verdict, names)))
 
     def put_verdict(self, verdict: Verdict) -> None:
         content = verdict.model_dump_json(indent=1).encode()
         self.objects.put(f"verdicts/{verdict.version}.json", content)
 
     def report_path(self, version: str) -> str:
-        return f"{self.location}/reports/{version}.html"
-
-    def report(self, version: str) -> bytes:
-        content = self.objects.get(f"reports/{version}.html")
-        if content is None:
-            raise DamagedError(f"{self.report_path(version)} is missing.")
-        return content
-
-    def put_report(self, version: str, page: str) -> None:
-        self.objects.put(f"reports/{version}.html", page.encode())
+        return self.reports.path(version)
 
     def was_pruned(self, version: str) -> bool:
         # The log first: prune drops its claim there only after it has left a tombstone.
@@ -191,7 +189,7 @@ class Store:
         self.objects.put(f"pruned/{version}", b"")
         self.objects.delete(f"versions/{version}/{MANIFEST}")
         self.objects.delete(f"verdicts/{version}.json")
-        self.objects.delete(f"reports/{version}.html")
+        self.reports.delete(version)
         self.objects.delete_folder(f"versions/{version}")
         if isinstance(self.objects, Bucket):
             cache.delete_copy(self.location, version)

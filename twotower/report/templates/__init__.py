@@ -1,0 +1,1 @@
+"""The pages' Jinja templates. All extend base.html, and share the macros of parts.html."""
