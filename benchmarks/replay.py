@@ -13,6 +13,14 @@ from twotower.release.decision import Mode
 from twotower.run import Run
 from twotower.steps.plan import plan_night
 from twotower.times import parse_as_of
+from twotower.version.quality import Quality
+
+
+def _recalls(quality: Quality) -> str:
+    metric = f"recall@{quality.ks[-1]}"
+    ours = f"{metric} {quality.ours.metrics[metric].value:.3f}"
+    rival = quality.best_baseline
+    return f"{ours}, {rival.name} {rival.metrics[metric].value:.3f}" if rival else ours
 
 
 def main() -> None:
@@ -27,8 +35,7 @@ def main() -> None:
         outcome = Pipeline().deploy(run, "a replay", Mode.AUTOMATIC)
         outcomes[outcome.outcome] += 1
         verdict = run.store.verdict(outcome.version)
-        quality = verdict and verdict.quality
-        recall = f"{quality.recall:.3f}, bestsellers {quality.bestsellers:.3f}" if quality else ""
+        recall = _recalls(verdict.quality) if verdict and verdict.quality else ""
         start = "warm" if run.plan.warm_start else "fresh"
         print(f"{run.plan.as_of:%a %F}", start, outcome.outcome, recall, outcome.reason, flush=True)
     print(dict(outcomes))

@@ -1,4 +1,4 @@
-"""The validate step: have the gate judge a sealed version, and keep its verdict and report."""
+"""The validate step: have the gate judge a sealed version, and keep its verdict."""
 
 from twotower.errors import RefusedError
 from twotower.run import Run
@@ -17,11 +17,9 @@ def validate_against(run: Run, live: str | None) -> Verdict:
     if not verdict or _is_outdated(verdict, run, limits, live):
         # Imported only here, so that a run with nothing left to do does not load torch.
         from twotower.release.gate import judge
-        from twotower.report import page
 
         verdict = judge(store, version, live if live != version else None, limits)
-        store.put_report(version, page(store.manifest(version), verdict))
-        store.put_verdict(verdict)  # last, so that every verdict has its report
+        store.put_verdict(verdict)
     if verdict.failed and live != version:
         reasons = "".join(f"\n  {check.name}: {check.message}" for check in verdict.failed)
         raise RefusedError(

@@ -58,7 +58,27 @@ def plan(old: Json) -> Json:
 
 
 def verdict(old: Json) -> Json:
-    return old | {"limits": old["gate"], "lists": old["facts"] or None}
+    return old | {
+        "limits": old["gate"],
+        "lists": old["facts"] or None,
+        "quality": old.get("quality") and _quality(old["quality"], old["version"], old["against"]),
+        "earlier": [_quality(night, "", "") for night in old.get("earlier", [])],
+    }
+
+
+def _quality(old: Json, version: str, live: str | None) -> Json:
+    """One recall, of plain retrieval, with the standard error of its lead over the bestsellers."""
+    metric = f"recall@{old['k']}"
+
+    def rival(name: str | None, kind: str, recall: float, noise: float | None) -> Json:
+        lead = {metric: {"value": old["recall"] - recall, "noise": noise}}
+        return {"name": name, "kind": kind, "metrics": {metric: {"value": recall}}, "lead": lead}
+
+    rivals = [rival("last week's bestsellers", "baseline", old["bestsellers"], 2 * old["noise"])]
+    if old.get("live") is not None:
+        rivals.append(rival(live, "live", old["live"], None))
+    ours = {"name": version, "metrics": {metric: {"value": old["recall"]}}}
+    return old | {"ks": [old["k"]], "ours": ours, "rivals": rivals}
 
 
 def filter_values(values: pa.Array) -> pa.Array:
