@@ -139,13 +139,13 @@ def _builds(store: Store, head: Entry, earlier: Overview) -> dict[str, Build]:
 
 def _build(store: Store, version: str, verdict_file: ObjectInfo | None) -> Build:
     manifest, verdict = store.manifest(version), store.verdict(version)
-    plan = manifest.plan
+    plan, against = manifest.plan, verdict.against if verdict else None
     return Build(
         kind=plan.kind,
         as_of=plan.as_of,
         built=manifest.sealed_at,
         items=manifest.stats.prepare.catalog.items,
-        related=list(filter(None, [plan.reembeds, plan.warm_start, verdict and verdict.against])),
+        related=list(filter(None, [plan.reembeds, plan.warm_start, against])),
         verdict_file=verdict_file,
         failed=[check.name for check in verdict.failed] if verdict else [],
         quality=verdict.quality if verdict else None,

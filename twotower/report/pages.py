@@ -11,6 +11,7 @@ from twotower.report.overview import LOG_LINES, Overview, Row, read_overview
 from twotower.report.rendering import render
 from twotower.report.watch import things_to_watch
 from twotower.version.reports import INDEX
+from twotower.version.runs import VERSION_ID
 from twotower.version.store import UNUSABLE, Store
 
 log = logging.getLogger("twotower")
@@ -51,9 +52,8 @@ def _lacks(present: set[str], overview: Overview) -> bool:
 def _write(store: Store, overview: Overview, written: Overview, present: set[str]) -> None:
     for version, row in overview.rows.items():
         if row != written.rows.get(version) or version not in present:
-            with suppress(*UNUSABLE):  # pruned meanwhile, or damaged since it was first read
-                store.reports.put_page(version, version_page(store, row))
-    for version in written.rows.keys() - overview.rows.keys():
+            store.reports.put_page(version, version_page(store, row))
+    for version in filter(VERSION_ID.fullmatch, present - overview.rows.keys()):
         store.reports.delete(version)
     store.reports.put_page(INDEX, index_page(overview))
     store.reports.put_overview(overview.model_dump_json().encode())
@@ -61,7 +61,10 @@ def _write(store: Store, overview: Overview, written: Overview, present: set[str
 
 def version_page(store: Store, row: Row, is_copy: bool = False) -> str:
     """A copy lies apart from the other pages, so it has no links."""
-    manifest, verdict = store.manifest(row.version), store.verdict(row.version)
+    try:
+        manifest, verdict = store.manifest(row.version), store.verdict(row.version)
+    except UNUSABLE as error:  # it was intact when its row was made
+        return render("unreadable.html", row=row, error=str(error))
     stats, quality = manifest.stats, verdict.quality if verdict else None
     return render(
         "version.html",
