@@ -33,6 +33,8 @@ def no_retry_if_final() -> Iterator[None]:
 class Task(BaseOperator):
     # Nothing is a template, so no path or Param is ever rendered, or read as a template's file.
     template_fields: Sequence[str] = ()
+    page: str | None = None
+    """The page that the task's Report button opens, if it has one."""
 
     def __init__(self, *, config_file: ConfigFile, **kwargs: Any) -> None:
         super().__init__(**kwargs)

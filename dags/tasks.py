@@ -1,5 +1,7 @@
-"""The tasks after the wait. Between them pass only a version's name and a release's number."""
+"""The tasks after the wait. Between them pass only a version's name and its outcome."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -7,12 +9,17 @@ from airflow.sdk import Context
 from airflow.sdk.exceptions import AirflowSkipException
 
 from twotower.config import Config
+from twotower.dags.links import ReportLink, report_url
 from twotower.dags.operators import SparkTask, Task
+from twotower.dags.summary import OUTCOME
 from twotower.dags.waiting import as_of
+from twotower.errors import RefusedError
 from twotower.pipeline import Pipeline
 from twotower.release.decision import Mode
+from twotower.report.pages import refresh_pages
 from twotower.run import Run
 from twotower.steps.plan import plan_night, plan_reembed
+from twotower.steps.promote import Outcome
 from twotower.steps.prune import prune
 from twotower.store.log import Entry
 from twotower.times import iso
@@ -41,14 +48,15 @@ class Build(SparkTask):
 
 
 class Validate(Task):
+    operator_extra_links = (ReportLink(),)
+
     def work(self, config: Config, context: Context) -> None:
         run = _planned(config, context)
-        try:
+        self.page = run.plan.version
+        self.log.info("The report: %s", report_url(self.dag_id, self.page))
+        with _noting_refusal(context):
             for check in Pipeline().judge(run).checks:
                 self.log.info("%s: %s", check.name, check.message)
-        finally:
-            if run.store.verdict(run.plan.version):
-                self.log.info("The report: %s", run.store.report_path(run.plan.version))
 
 
 class Promote(SparkTask):
@@ -61,8 +69,12 @@ class Promote(SparkTask):
         started = iso(dag_run.start_date) if dag_run.start_date else "by hand"
         reason = f"Airflow {self.dag_id} {dag_run.run_id} (started {started})"
         if earlier_try := _release_for(run, reason):
-            return earlier_try.number
-        outcome = self.pipeline(context).release(run, reason, mode)
+            outcome = Outcome(earlier_try.live or "", "promoted", release=earlier_try.number)
+            refresh_pages(run.store)
+        else:
+            with _noting_refusal(context):
+                outcome = self.pipeline(context).release(run, reason, mode)
+        context["ti"].xcom_push(OUTCOME, asdict(outcome))
         self.log.info("%s is %s. %s", outcome.version, outcome.outcome, outcome.reason)
         if mode is Mode.BUILD_ONLY:
             raise AirflowSkipException("The Param `promote` is off.")
@@ -91,6 +103,15 @@ class Prune(Task):
         pruned = prune(config, after=context["ti"].xcom_pull(task_ids="plan"))
         for kind, names in asdict(pruned).items():
             self.log.info("Deleted %s: %s.", kind, ", ".join(names) or "none")
+
+
+@contextmanager
+def _noting_refusal(context: Context) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as refusal:
+        context["ti"].xcom_push(OUTCOME, asdict(Outcome(refusal.version, "refused")))
+        raise
 
 
 def _planned(config: Config, context: Context) -> Run:

@@ -1,5 +1,6 @@
 """The two DAGs: their schedules, Params and Assets, and the order of their tasks."""
 
+import json
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -7,11 +8,14 @@ from typing import Any
 from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, chain
 
 from twotower.config import load_config
-from twotower.dags import tasks
+from twotower.dags import manual, tasks
+from twotower.dags.links import report_url
 from twotower.dags.operators import ConfigFile, Task
+from twotower.dags.summary import Summary
 from twotower.dags.waiting import WaitForInput
 from twotower.pipeline import building_steps
 from twotower.version.plan import BuildKind
+from twotower.version.reports import INDEX
 
 CRON = {"day": "0 0 * * *", "hour": "0 * * * *"}
 RETRIES = {"retries": 3, "retry_delay": timedelta(minutes=1), "retry_exponential_backoff": 2}
@@ -46,15 +50,7 @@ class Deployment:
                 CRON[schedule.every], timezone="UTC", run_immediately=True
             ),
             max_active_runs=2,  # so that a run which waits for input holds up no manual one
-            params={
-                "as_of": Param(
-                    None,
-                    type=["null", "string"],
-                    description="An ISO date or time, in UTC unless it names a zone. "
-                    "By default the logical date, or else now.",
-                ),
-                "fresh": Param(False, type="boolean", description="Skip the warm start."),
-            },
+            params=manual.nightly_params(),
         ) as dag:
             wait = self._task(WaitForInput, "wait", schedule=schedule)
             chain(wait, self._task(tasks.PlanNight, "plan"), *self._after_plan("nightly"))
@@ -72,10 +68,11 @@ class Deployment:
         return dag
 
     def _dag(self, kind: str, params: dict[str, Param], **arguments: Any) -> DAG:
-        promote = Param(True, type="boolean", description="Release the version if it passes.")
+        dag_id = f"{self.name}_{kind}"
         return DAG(
-            f"{self.name}_{kind}",
-            params={**params, "promote": promote},
+            dag_id,
+            doc_md=manual.DAGS[kind] + manual.ENDING.format(index=report_url(dag_id, INDEX)),
+            params={**params, "promote": manual.promote_param()},
             catchup=False,
             default_args=RETRIES | self.default_args,
             tags={"twotower"},
@@ -96,7 +93,12 @@ class Deployment:
             on_release,
             # A teardown runs whatever happened before it, and does not turn a failed run green.
             self._task(tasks.Prune, "prune").as_teardown(),
+            # The API server has no config file, so it learns here where the reports are.
+            self._task(
+                Summary, "summary", doc_json=json.dumps({"store": config.store})
+            ).as_teardown(),
         ]
 
     def _task(self, operator: type[Task], name: str, **arguments: Any) -> Task:
-        return operator(task_id=name, config_file=self.config_file, **arguments)
+        doc = manual.TASKS[name]
+        return operator(task_id=name, config_file=self.config_file, doc_md=doc, **arguments)

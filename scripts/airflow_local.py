@@ -37,6 +37,8 @@ def environment(args: argparse.Namespace) -> dict[str, str]:
         "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{url}/execution/",
         "AIRFLOW__CORE__DAGS_FOLDER": str(ROOT / "dags"),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
+        # Pausing would not do: a paused DAG runs no trigger, and unpausing it starts a night.
+        "AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE": str(args.schedule),
         # Both wait five seconds by default, which a machine that is busy training can exceed.
         "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{database}?timeout=120",
         "AIRFLOW__WORKERS__EXECUTION_API_TIMEOUT": "120",
@@ -97,7 +99,12 @@ def announce(args: argparse.Namespace) -> None:
     file = args.home / "simple_auth_manager_passwords.json.generated"
     password = json.loads(file.read_text())["admin"]
     print(f"Airflow is at http://127.0.0.1:{args.port}, user admin, password {password}")
-    print(f"Its logs are in {args.home}. Ctrl-C stops it.", flush=True)
+    if args.schedule:
+        print("The schedule is on: the latest night starts now, unless it has run.")
+    else:
+        print("Nothing runs until you trigger it. --schedule turns on the schedule and the Assets.")
+    print("A run that passes the gate replaces the live version, unless you turn `promote` off.")
+    print(f"The logs are in {args.home}. Ctrl-C stops it.", flush=True)
 
 
 def stop_children() -> None:
@@ -114,6 +121,9 @@ def main() -> None:
     parser.add_argument("--config", type=Path, default=ROOT / "demo" / "twotower.toml")
     parser.add_argument("--home", type=Path, default=ROOT / ".airflow")
     parser.add_argument("--port", type=int, default=8080)
+    parser.add_argument(
+        "--schedule", action="store_true", help="start runs by the schedule and by Assets too"
+    )
     parser.add_argument("command", nargs=argparse.REMAINDER)
     args = parser.parse_args()
     if not args.config.is_file():

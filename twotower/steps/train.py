@@ -14,6 +14,7 @@ from torch import distributed
 from twotower.config import Config
 from twotower.errors import TwoTowerError
 from twotower.model.architecture import default_dim, read_architecture
+from twotower.progress_lines import bars_as_lines
 from twotower.run import VERSION, Run
 from twotower.steps.count import sampling
 from twotower.steps.encode import catalog_parts
@@ -34,7 +35,7 @@ def train(run: Run, out: Folder) -> TrainStats:
 
 
 def _train_into(run: Run, out: Folder) -> TrainStats:
-    with (out / VERSION / files.TOWERS).writing() as folder:
+    with (out / VERSION / files.TOWERS).writing() as folder, bars_as_lines():
         return loop.train(_inputs(run), folder)
 
 
@@ -89,9 +90,16 @@ def _launch_on_loopback(settings: dict[str, Any], script: str, *_: object) -> No
         "GLOO_SOCKET_IFNAME": socket.if_indextoname(1),
         "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
     }
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        raise TwoTowerError(f"A training worker failed:\n{done.stderr[-6000:]}")
+    output = ""
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as launcher:
+        for line in launcher.stdout or ():
+            output = (output + line)[-6000:]
+            if line.startswith("train:"):  # the first worker's progress
+                print(line, end="", file=sys.stderr, flush=True)
+    if launcher.returncode:
+        raise TwoTowerError(f"A training worker failed:\n{output}")
 
 
 def _work(config: Config, plan: Plan, out: Folder, rendezvous: str) -> TrainStats:

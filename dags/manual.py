@@ -1,0 +1,87 @@
+"""What Airflow shows about the DAGs, their tasks and their Params. The texts are Markdown."""
+
+from airflow.sdk import Param
+
+ENDING = """
+Each run ends with one line, in its note and in the log of `summary`: what was built, the gate's
+verdict, what is live, and the next command. Run such commands in the project's folder.
+
+A red run leaves the live version serving. [All versions and the release log]({index})
+"""
+DAGS = {
+    "nightly": """\
+Trains the two towers on the events before the run's **as-of**, then embeds and indexes the
+catalogue. The result is a **version**. If it passes the checks of the **gate** it goes **live**,
+and answers requests from then on. A run for a past date is built and judged, but never replaces a
+newer version.
+""",
+    "reembed": """\
+Keeps the live towers, and embeds and indexes today's catalogue, so that new items can be
+recommended and withdrawn ones no longer are. The result is a **version**. If it passes the checks
+of the **gate** it goes **live**, and answers requests from then on.
+""",
+}
+TASKS = {
+    "wait": "Waits for the marker and the dated input files of the as-of, until `[schedule] "
+    "deadline_hours` have passed.",
+    "plan": "Fixes the input files and the settings, and names the version. The same input gives "
+    "the same name, so a second run skips what the first has finished.",
+    "prepare": "Reads and checks the input with Spark. Bad input fails here, and the log names "
+    "the file and the way out.",
+    "encode": "Runs the pretrained encoders on the texts and images that are not in the cache.",
+    "count": "Counts each item's events, so that training can correct for popularity.",
+    "train": "Trains the towers, and logs its progress. A retry goes on from the last checkpoint.",
+    "embed": "Computes a vector for every item.",
+    "index": "Builds the search index, and tunes it to agree with an exact search.",
+    "rank": "Trains the ranker, which reorders the items that the search finds.",
+    "publish": "Copies the version into the store. It is not live yet.",
+    "validate": "The gate: checks the input, and compares the version's lists with the baselines "
+    "and the live version. It fails if the version is refused. **Report** opens the details.",
+    "promote": "Makes the version live, unless a newer one is live or a rollback holds it back. "
+    "It is skipped when the Param `promote` is off.",
+    "announce": "Sends an Asset event if this run made a version live, and is skipped otherwise.",
+    "export": "Writes every user's list from the live version, unless that has been done.",
+    "prune": "Deletes the old versions and working files that nothing needs. It also runs after a "
+    "failure.",
+    "summary": "Says in one line how the run ended. It also runs after a failure, and the run "
+    "stays red.",
+}
+
+# JSON Schema has a format for dates, but none that Airflow checks for times.
+LEAP_YEAR = r"(\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)"
+MONTH_AND_DAY = (
+    r"((0[1-9]|1[0-2])-?(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-?(29|30)|(0[13578]|1[02])-?31)"
+)
+CLOCK = r"([01]\d|2[0-3])(:?[0-5]\d(:?[0-5]\d([.,]\d+)?)?)?"
+AS_OF = rf"^ *((\d{{4}}-?{MONTH_AND_DAY}|{LEAP_YEAR}-?02-?29)([T ]{CLOCK}(Z|[+-]{CLOCK})?)?)? *$"
+
+
+def nightly_params() -> dict[str, Param]:
+    return {
+        "as_of": Param(
+            None,
+            type=["null", "string"],
+            pattern=AS_OF,
+            title="As-of",
+            description="The run reads the events before this moment: a date such as 2026-03-31, "
+            "or a time such as 2026-03-31T06:00, in UTC unless it names a zone. Leave it empty for "
+            "the logical date, or else now.",
+        ),
+        "fresh": Param(
+            False,
+            type="boolean",
+            title="Train from scratch",
+            description="Normally training goes on from the live version's towers, which is "
+            "faster. Turn this on if those learnt from bad input.",
+        ),
+    }
+
+
+def promote_param() -> Param:
+    return Param(
+        True,
+        type="boolean",
+        title="Go live if it passes the gate",
+        description="Turn this off to build and judge a version, and leave the live one as it is. "
+        "`twotower promote VERSION` can release it later.",
+    )

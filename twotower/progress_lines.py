@@ -1,0 +1,38 @@
+"""Progress for a log, where a bar that redraws itself would be of no use."""
+
+import io
+import math
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from typing import TextIO
+
+SECONDS_BETWEEN_LINES = 30
+
+
+@contextmanager
+def bars_as_lines() -> Iterator[None]:
+    """Unless stderr is a terminal, tqdm's bars become a line now and then."""
+    with redirect_stderr(sys.stderr if sys.stderr.isatty() else _Lines(sys.stderr)):
+        yield
+
+
+class _Lines(io.TextIOBase):
+    """Passes for a terminal, so that tqdm draws. Each drawing begins with a carriage return."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._last_line = stream, -math.inf
+
+    def isatty(self) -> bool:
+        return True
+
+    def write(self, text: str) -> int:
+        if not text.startswith("\r"):
+            self._stream.write(text)
+        elif text.strip() and time.monotonic() - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._stream.write(re.sub(r" *(\d+%)\|.*\| ", r" \1, ", text.strip()) + "\n")
+            self._last_line = time.monotonic()
+        self._stream.flush()
+        return len(text)
