@@ -60,9 +60,13 @@ def nightly_params() -> dict[str, Param]:
     return {
         "as_of": Param(
             None,
-            type=["null", "string"],
-            pattern=AS_OF,
-            title="As-of",
+            # A plain "pattern" would answer a mistake with the pattern. This says "is not a date".
+            schema={
+                "title": "As-of",
+                "type": ["null", "string"],
+                "if": {"pattern": AS_OF},
+                "else": {"format": "date"},
+            },
             description="The run reads the events before this moment: a date such as 2026-03-31, "
             "or a time such as 2026-03-31T06:00, in UTC unless it names a zone. Leave it empty for "
             "the logical date, or else now.",
@@ -70,7 +74,7 @@ def nightly_params() -> dict[str, Param]:
         "fresh": Param(
             False,
             type="boolean",
-            title="Train from scratch",
+            title="Train from scratch (fresh)",
             description="Normally training goes on from the live version's towers, which is "
             "faster. Turn this on if those learnt from bad input.",
         ),
@@ -81,7 +85,7 @@ def promote_param() -> Param:
     return Param(
         True,
         type="boolean",
-        title="Go live if it passes the gate",
-        description="Turn this off to build and judge a version, and leave the live one as it is. "
+        title="Go live if it passes (promote)",
+        description_md="Turn this off to build and judge a version, and leave the live one as it is. "
         "`twotower promote VERSION` can release it later.",
     )

@@ -1,5 +1,6 @@
 """What all tasks share: the config, which errors are final, and the way to a Spark job."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -41,6 +42,8 @@ class Task(BaseOperator):
         self.config_file = config_file
 
     def execute(self, context: Context) -> Any:
+        # FAISS tries several builds of itself, and logs each miss as a ModuleNotFoundError.
+        logging.getLogger("faiss.loader").setLevel(logging.WARNING)
         with no_retry_if_final():
             # Airflow takes any key, and a misspelt "promote" would release the version.
             if unknown := set(context["params"]) - set(self.dag.params):

@@ -18,8 +18,6 @@ from twotower.version.verdict import Verdict
 
 OUTCOME = "outcome"
 """The key of the XCom in which `validate` or `promote` leaves the run's Outcome."""
-SIGNATURE = "twotower: "  # begins our line, and tells it from what people wrote in the note
-NOTE_LENGTH = 1000  # Airflow's limit
 COMPARED = {
     Standing.BETTER: "better than",
     Standing.LEVEL: "level with",
@@ -76,12 +74,6 @@ def _quality(verdict: Verdict | None) -> str:
     return " and ".join(f"{COMPARED.get(how, 'not compared with')} {name}" for how, name in found)
 
 
-def with_line(note: str | None, line: str) -> str:
-    """What people wrote stays. The line of an earlier pass through the DAG goes."""
-    theirs = "\n".join(old for old in (note or "").split("\n") if not old.startswith(SIGNATURE))
-    return f"{theirs.strip()}\n\n{SIGNATURE}{line}".strip()
-
-
 class Summary(Task):
     operator_extra_links = (ReportLink(),)
 
@@ -102,9 +94,8 @@ class Summary(Task):
         line = closing_line(Ending(outcome, failed, verdict, live, context["params"]["promote"]))
         self.log.info("%s", line)
         link = f" [Report]({report_url(self.dag_id, self.page)})" if self.page else ""
-        note = with_line(getattr(dag_run, "note", None), line + link)
-        if hasattr(ti, "update_dagrun_note") and len(note) <= NOTE_LENGTH:  # not in every Airflow 3
-            ti.update_dagrun_note(note)
+        if hasattr(ti, "update_dagrun_note"):  # not in every Airflow 3
+            ti.update_dagrun_note(line + link)
         return line
 
 

@@ -44,6 +44,7 @@ class Finished:
     tasks: dict
     tries: dict
     events: list
+    note: str
 
 
 @pytest.fixture
@@ -67,6 +68,7 @@ def run_dag(airflow_home, tmp_path):
                 {instance.task_id: instance.state for instance in instances},
                 {instance.task_id: instance.try_number for instance in instances},
                 [event.extra for event in session.scalars(mine)],
+                session.get(type(dag_run), dag_run.id).note,
             )
 
     return run

@@ -1,5 +1,6 @@
 """Whole DAG runs, and how each kind of failure ends."""
 
+import re
 import shutil
 
 import pandas as pd
@@ -34,6 +35,12 @@ def test_a_refusal_fails_the_run_at_once_and_prune_still_runs(project, built, ru
     log = "".join(capfd.readouterr())
     assert "bestsellers: recall 0.01, against 0.30" in log
     assert f"{project.folder}/store/reports/{built}.html" in log
+    assert run.note == (
+        f"Nothing was released: the gate refused {built} (bestsellers). Live: nothing. Next: fix "
+        f"the cause and run again, or override with `twotower promote {built} --force`. "
+        f"[Report](/twotower/shop_nightly/{built}.html)"
+    )
+    assert b"Refused by the gate</h1>" in project.store.reports.page(built)
 
 
 def test_one_event_for_a_release_even_if_promote_dies_after_the_log_write(
@@ -48,22 +55,26 @@ def test_one_event_for_a_release_even_if_promote_dies_after_the_log_write(
     run = run_dag(project)
     assert (run.state, run.tries["promote"], project.live) == ("success", 2, built)
     assert run.events == [{"version": built, "was": None, "release": 1}]
+    assert run.note.startswith(f"Promoted {built}. It passed the gate, ")
+    assert f"Live: {built}. " in run.note and b">Live</h1>" in project.store.reports.page(built)
 
     again = run_dag(project)
     assert (again.state, again.tasks["announce"], again.events) == ("success", "skipped", [])
+    assert again.note.startswith("Nothing was released: it is live already.")
 
 
 def test_the_promote_param_keeps_a_version_back(project, built, run_dag):
     run = run_dag(project, promote=False)
     assert (run.state, run.tasks["validate"], run.tasks["prune"]) == ("success",) * 3
     assert project.live is None and run.events == []
+    assert run.note.startswith(f"Nothing was released: the Param `promote` is off. Built {built}")
+    assert f"Live: nothing. Next: `twotower promote {built}`." in run.note
 
 
 @pytest.mark.parametrize(
     ("params", "task", "message"),
     [
         ({"promot": False}, "wait", "has no Param promot"),
-        ({"as_of": "{{ 2000 + 24 }}-02-01"}, "wait", "'{{ 2000 + 24 }}-02-01' is not an ISO date"),
         ({"as_of": "2999-01-01"}, "plan", "is in the future"),
     ],
 )
@@ -71,6 +82,7 @@ def test_bad_params_fail_at_once(tmp_path, run_dag, capfd, params, task, message
     run = run_dag(Project.create(tmp_path), **params)
     assert (run.state, run.tasks[task], run.tries[task]) == ("failed", "failed", 1)
     assert message in "".join(capfd.readouterr())
+    assert run.note.startswith(f"Failed in `{task}`") and "Nothing was released." in run.note
 
 
 def test_input_that_never_comes_fails_at_the_deadline(tmp_path, run_dag, capfd):
@@ -111,25 +123,24 @@ def test_a_job_that_seals_nothing_fails_after_its_retries(tmp_path, run_dag, sub
 
 
 def test_an_overtaken_night_catches_up_and_exports_what_went_live(
-    project, run_dag, submitted, monkeypatch
+    project, run_dag, submitted, monkeypatch, capfd
 ):
-    from twotower.dags import tasks
-
     project.file.write_text(project.file.read_text() + "[export]\nk = 5\n")
     reembeds = []
 
-    def validate_late(run, validate=tasks.validate):
-        if not reembeds:
+    def validate_late(run, validate=pipeline.validate):
+        if not reembeds and run.plan.kind == "nightly":
             project.write("items.parquet", make_items().query("item_id != '00000'"))
             reembeds.append(project.cli("reembed")["version"])
         return validate(run)
 
-    monkeypatch.setattr(tasks, "validate", validate_late)
+    monkeypatch.setattr(pipeline, "validate", validate_late)
     run = run_dag(project, as_of=day(DAYS))
 
     night = ["prepare", "count", "train", "embed", "index"]
     assert submitted == [*night, "prepare", "embed", "index", "export"]
-    assert run.state == "success"
+    assert re.search(r"train: \d+%, \d+/\d+ ", "".join(capfd.readouterr()))
+    assert run.state == "success" and run.note.startswith(f"Promoted {project.live}.")
     assert [(e["version"], e["was"]) for e in run.events] == [(project.live, reembeds[0])]
     assert f"{project.store.plan(project.live).as_of:%Y-%m-%d}" == day(DAYS)
     assert "00000" not in Retriever(project.config.store).recommend(history=[], k=999).item_ids
@@ -157,6 +168,7 @@ def test_a_run_that_is_cleared_after_its_export_failed_exports(project, built, r
     (project.folder / "exports").write_text("a file, where the folder should be")
     failed = run_dag(project)
     assert (failed.state, failed.tasks["export"], project.live) == ("failed", "failed", built)
+    assert failed.note.startswith(f"Failed in `export`. Promoted {built}.")
     (project.folder / "exports").unlink()
     again = run_dag(project)
     assert (again.state, again.tasks["export"], again.events) == ("success", "success", [])

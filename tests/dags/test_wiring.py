@@ -1,9 +1,12 @@
 """The DAGs' shape, their as-of, and what they wait for."""
 
 import os
+import re
 import subprocess
 import sys
+from calendar import monthrange
 from datetime import UTC, datetime, timedelta, timezone
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -50,11 +53,12 @@ def test_each_step_is_a_task_and_the_spark_steps_have_a_job(tmp_path):
     assert (nightly.dag_id, reembed.dag_id) == ("shop_nightly", "shop_reembed")
     assert " ".join(task.task_id for task in nightly.topological_sort()) == (
         "wait plan prepare count train embed index rank publish validate promote "
-        "announce export prune"
+        "announce export prune summary"
     )
     assert " ".join(task.task_id for task in reembed.topological_sort()) == (
-        "plan prepare embed index publish validate promote announce export prune"
+        "plan prepare embed index publish validate promote announce export prune summary"
     )
+    assert all(each.doc_md for each in (nightly, reembed, *nightly.tasks, *reembed.tasks))
     assert isinstance(nightly.get_task("embed"), SparkSubmitOperator)
     assert nightly.get_task("wait").reschedule
     assert not any(task.template_fields for task in nightly.tasks + reembed.tasks)
@@ -88,6 +92,22 @@ def test_as_of(given, expected):
     from twotower.dags.waiting import as_of
 
     assert as_of(context(**given)).isoformat() == expected.isoformat()
+
+
+def test_the_form_takes_just_the_dates_and_times_that_exist():
+    from airflow.sdk.exceptions import ParamValidationError
+
+    from twotower.dags.manual import AS_OF, nightly_params
+
+    for year, month, day in product((1900, 2000, 2023, 2024), range(14), range(33)):
+        exists = 1 <= month <= 12 and 1 <= day <= monthrange(year, month)[1]
+        assert bool(re.match(AS_OF, f"{year}-{month:02}-{day:02}T06:00")) == exists
+    param = nightly_params()["as_of"]
+    for good in (None, "", "2024-02-29", "20240229", "2024-03-01 01:00-08:00", LATER.isoformat()):
+        assert param.resolve(good) == good
+    for bad in ("31/03/2024", "2023-02-29", "2024-03-01T24:30", "today", "{{ 2000 + 24 }}-02-01"):
+        with pytest.raises(ParamValidationError, match="is not a 'date'"):
+            param.resolve(bad)
 
 
 @pytest.mark.parametrize(

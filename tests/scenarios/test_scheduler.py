@@ -5,6 +5,7 @@ starts a re-embed. The short form seals all steps but one beforehand.
 """
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -71,10 +72,10 @@ class Airflow:
 
 @contextmanager
 def local_airflow(project, home):
-    """What `make airflow` runs."""
+    """What `make airflow` runs, with the schedule on."""
     (port,) = free_ports(1)
     command = [sys.executable, SCRIPT, f"--config={project.file}", f"--home={home}"]
-    command.append(f"--port={port}")
+    command += [f"--port={port}", "--schedule"]
     client = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=120, trust_env=False)
     with client, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         airflow = Airflow(command, process, client, set(), set())
@@ -148,6 +149,7 @@ def test_overlapping_runs_leave_the_newest_as_of_live(tmp_path, full, request):
         airflow.until(lambda: all(run["state"] == "success" for run in airflow.runs()))
 
         check_the_night(airflow, project, [*days, today], None if full else now)
+        check_the_links_and_logs(airflow, project, tmp_path / "airflow")
         if full:
             check_a_catalog_event_starts_a_reembed(airflow, project, today)
         assert airflow.listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
@@ -174,6 +176,19 @@ def check_the_night(airflow, project, days, triggered_as_of):
     events = airflow.get("assets/events", "asset_events")
     assert sorted(event["extra"]["version"] for event in events) == [e.live for e in releases]
     print(f"\n{len(runs)} runs, {len(airflow.tasks())} tasks; released:", *released, sep="\n  ")
+
+
+def check_the_links_and_logs(airflow, project, home):
+    (run,) = (run for run in airflow.runs() if f"Promoted {project.live}." in run["note"])
+    for task in ("validate", "summary"):
+        path = f"dags/{NIGHTLY}/dagRuns/{run['dag_run_id']}/taskInstances/{task}/links"
+        url = airflow.get(path, "extra_links")["Report"]
+        assert ">Live</h1>" in airflow.client.get(url).text and url in run["note"]
+        assert httpx.get(url, trust_env=False).status_code == 401
+    oldest = min(airflow.runs(), key=lambda run: run["logical_date"] or run["run_after"])
+    assert oldest["note"].startswith("Nothing was released: a newer as-of")
+    logs = "".join(file.read_text() for file in home.glob("logs/dag_id=*/**/*.log"))
+    assert "passed the gate" in logs and not re.search("ImportError|ModuleNotFound", logs)
 
 
 def check_a_catalog_event_starts_a_reembed(airflow, project, today):
