@@ -56,5 +56,8 @@ setup(
         "xxhash>=3.5",
     ],
     extras_require=EXTRAS,
-    entry_points={"console_scripts": ["twotower = twotower.cli:main"]},
+    entry_points={
+        "console_scripts": ["twotower = twotower.cli:main"],
+        "airflow.plugins": ["twotower = twotower.dags.plugin:ReportsPlugin"],
+    },
 )

@@ -47,7 +47,8 @@ def baselines(args: argparse.Namespace, _: Path) -> Iterator[dict]:
             rankings = simple.tf_idf(held, columns)
             yield {"case": case, "model": f"tf-idf {columns}"} | held.score(rankings)
         if case.endswith(":time"):
-            yield {"case": case, "model": "bestsellers"} | held.score(simple.bestsellers(held))
+            for name, rankings in simple.without_a_model(held).items():
+                yield {"case": case, "model": name} | held.score(rankings)
             for settings in ALS:
                 rankings = simple.from_peer(held, "als", *settings)[0]
                 yield {"case": case, "model": f"als {settings}"} | held.score(rankings)

@@ -9,21 +9,38 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy.sparse import csr_array
 
 from benchmarks.quality.protocols import K, Split
+from twotower.evaluation.baselines import baseline_lists, tuned_on_last_period
+from twotower.evaluation.holdout import ListRules, held_out_user
+from twotower.event_types import EventTypes
+from twotower.version.sequences import Sequences
+from twotower.version.users import History
 
 PEERS = Path(".tools/rectools").absolute()  # RecTools needs numpy 1
 PACKAGES = ["rectools[torch]==0.19.0", "torch==2.13.0", "pyarrow<21"]
 
 
-def bestsellers(split: Split) -> list[list[str]]:
-    """Last week's, with ties going to what sold most in all."""
-    events = split.events
-    recent = events.timestamp > events.timestamp.max() - pd.Timedelta(days=7)
-    sales = (recent + 1 / len(events)).groupby(events.item_id).sum()
-    scores = sales.reindex(split.items.item_id, fill_value=0).to_numpy()
-    return _rank(split, lambda histories: scores)
+def without_a_model(split: Split) -> dict[str, list[list[str]]]:
+    """Those of `twotower evaluate` and the gate, tuned on the newest tenth of visible events."""
+    items, events = pd.Index(split.items.item_id), split.events
+    times = events.timestamp.dt.as_unit("us").astype("int64")
+    flat = pd.DataFrame({"items": items.get_indexer(events.item_id), "times": times, "new": True})
+    by_user = flat.groupby(events.user_id).agg(list).sample(frac=1, random_state=0)
+    log = Sequences(pa.RecordBatch.from_pandas(by_user.assign(held=0).reset_index()))
+    rules = ListRules(split.items.wanted.to_numpy(), EventTypes(), exclude_seen=True)
+    end = int(times.max()) + 1
+    period = end - int(times.quantile(0.9))
+    signals, baselines = tuned_on_last_period(lambda: [log], rules, end, period, K)
+    users = []
+    for user, targets in split.targets.items():
+        past = History(*(np.array(by_user.at[user, column]) for column in ("items", "times")))
+        later = History(items.get_indexer(list(targets)), np.full(len(targets), end))
+        users.append(held_out_user(user, past, later, rules, context={}))
+    found = baseline_lists(signals, baselines, users, K, lambda rows: items[rows].tolist())
+    return {rival.name: rival.lists for rival in found}
 
 
 def tf_idf(split: Split, columns: list[str]) -> list[list[str]]:

@@ -4,10 +4,12 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
+from twotower.evaluation.metrics import measure
+
 K = 100
+METRICS = ("recall@10", "ndcg@10", "recall@100")
 
 
 @dataclass(frozen=True)
@@ -26,16 +28,8 @@ class Split:
 
     def score(self, rankings: Sequence[Sequence[str]]) -> dict[str, float]:
         """Means over users. `rankings` is in the order of `targets`."""
-        hits = np.zeros((len(self.targets), K), bool)
-        for row, ranking, wanted in zip(hits, rankings, self.targets, strict=True):
-            row[: len(ranking)] = [item in wanted for item in ranking]
-        sizes, gains = self.targets.map(len).to_numpy(), 1 / np.log2(np.arange(2, 12))
-        figures = {
-            "recall@10": hits[:, :10].sum(1) / sizes,
-            "ndcg@10": hits[:, :10] @ gains / gains.cumsum()[np.minimum(sizes, 10) - 1],
-            "recall@100": hits.sum(1) / sizes,
-        }
-        return {name: round(float(each.mean()), 4) for name, each in figures.items()}
+        figures = measure(rankings, [dict.fromkeys(each, 1) for each in self.targets], (10, K))
+        return {name: round(float(figures[name].mean()), 4) for name in METRICS}
 
 
 def split(events: pd.DataFrame, items: pd.DataFrame, protocol: str) -> Split:

@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 
+from twotower.cli.figures import as_json
 from twotower.cli.progress import show_progress
 from twotower.config import Config
 from twotower.errors import RefusedError
@@ -13,7 +14,9 @@ from twotower.run import Run
 from twotower.steps.promote import Outcome
 from twotower.times import iso
 from twotower.version.plan import Plan
+from twotower.version.quality import Standing
 from twotower.version.store import Store
+from twotower.version.verdict import Verdict
 
 log = logging.getLogger("twotower")
 NAMED_GUESTS = 5
@@ -28,7 +31,8 @@ def deploy_and_report(args: argparse.Namespace, config: Config, plan: Plan) -> N
     lines = summary(run.store, outcome)
     if args.json:
         log.info("%s", lines)
-        print(json.dumps({"version": outcome.version, "outcome": outcome.outcome}))
+        fields = {"version": outcome.version, "outcome": outcome.outcome}
+        print(json.dumps(fields | _figures(run.store.verdict(outcome.version))))
     else:
         print(lines)
     if outcome.outcome == "refused":
@@ -46,12 +50,28 @@ def summary(store: Store, outcome: Outcome) -> str:
         more = f" and {len(guests) - NAMED_GUESTS} more" if len(guests) > NAMED_GUESTS else ""
         rows["guests"] = f"not taken for one person: {named}{more}. [events] guests overrides this."
     if verdict:
-        shown = ["bestsellers", "ranker", *(["live version"] if verdict.against else [])]
+        shown = ["best baseline", "ranker", *(["live version"] if verdict.against else [])]
         rows |= {check.name: check.message for check in verdict.checks if check.name in shown}
         rows["report"] = store.report_path(outcome.version)
     rows["live"] = head.live or "nothing"
     if head.on_hold and outcome.reason != ON_HOLD:
         rows["note"] = ON_HOLD
     why = f": {outcome.reason}" if outcome.reason and outcome.outcome != "refused" else ""
-    table = "".join(f"\n  {name:<13}{text}" for name, text in rows.items())
-    return f"{outcome.outcome.capitalize()} {outcome.version}{why}{table}"
+    table = "".join(f"\n  {name:<15}{text}" for name, text in rows.items())
+    return f"{outcome.outcome.capitalize()} {outcome.version}{why}{_warning(verdict)}{table}"
+
+
+def _warning(verdict: Verdict | None) -> str:
+    """For the first line, which may be all that is read: what the version is worse than."""
+    if not verdict or not (quality := verdict.quality):
+        return ""
+    best = quality.best_baseline
+    rivals = {f'the best baseline, "{best.name}"': best, "the version that was live": quality.live}
+    ahead = [name for name, rival in rivals.items() if rival and rival.standing is Standing.WORSE]
+    return f". It is worse than {', and than '.join(ahead)}." if ahead else ""
+
+
+def _figures(verdict: Verdict | None) -> dict[str, object]:
+    quality = verdict and verdict.quality
+    checks = {check.name: check.passed for check in verdict.checks} if verdict else {}
+    return {"quality": as_json(quality) if quality else None, "checks": checks}

@@ -1,1 +1,1 @@
-"""Held-out events, baselines and metrics: for the gate, the ranker, the report and benchmarks."""
+"""Held-out events, baselines and metrics: for `evaluate`, the gate, the ranker and benchmarks."""

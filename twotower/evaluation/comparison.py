@@ -1,38 +1,51 @@
-"""Ask a candidate, another version and the baseline for the lists of the same held-out users."""
+"""The gate's comparison: a candidate, the live version and the baselines, on the same users.
 
+All of them know the other users' events up to tonight, and a held-out user's up to their held-out
+events. None has seen those, nor is told what was selling on their day.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from twotower.evaluation.baselines import Bestsellers
-from twotower.evaluation.holdout import newest_held_out
-from twotower.evaluation.metrics import weighted_recall
+from twotower.evaluation.baselines import HALF_LIVES, TUNING_USERS, baseline_lists, tune
+from twotower.evaluation.holdout import HeldOutUser, ListRules, newest_held_out
+from twotower.evaluation.metrics import MIN_USERS
+from twotower.evaluation.results import ItemLists, RivalLists, compare
+from twotower.evaluation.signals import Signals
 from twotower.serving.version import Version
-from twotower.version.sequences import Holdout
+from twotower.version import files
+from twotower.version.quality import Quality
+from twotower.version.sequences import Holdout, read_sequences
 from twotower.version.stats import PrepareStats
 
 GATE_USERS = 2000
-ItemLists = list[list[str]]
-"""The ids recommended to each held-out user, best first."""
+SHORT_K, LONG_K = 10, 100
+# A version serves for a day. Bestsellers of the last hour would win on that hour's held-out
+# events, but only in hindsight.
+GATE_HALF_LIVES = [days for days in HALF_LIVES if days >= 1]
+
+
+def gate_users(version: Version, rules: ListRules) -> list[HeldOutUser]:
+    return newest_held_out(version.folder, Holdout.GATE, GATE_USERS, rules)
 
 
 class Comparison:
-    def __init__(self, candidate: Version, stats: PrepareStats) -> None:
-        self.candidate = candidate
-        exclude_seen = candidate.spec.exclude_seen
+    def __init__(
+        self, candidate: Version, stats: PrepareStats, rules: ListRules, users: list[HeldOutUser]
+    ) -> None:
+        self.candidate, self.users, self._rules = candidate, users, rules
         # In a small catalogue, a list of 100 would contain everything.
-        self.k = min(100, max(1, stats.catalog.items // 10))
-        self.users = newest_held_out(
-            candidate.folder, Holdout.GATE, GATE_USERS, exclude_seen, candidate.types
-        )
-        self.bestsellers = Bestsellers(candidate.folder, stats)
-        self._requests = [
-            user.request(candidate.items, self.k, exclude_seen) for user in self.users
-        ]
-        self._targets = [candidate.items.names(user.targets) for user in self.users]
+        self.k = min(LONG_K, max(1, stats.catalog.items // 10))
+        log = read_sequences(candidate.folder / files.SEQUENCES)
+        self._signals = Signals(log, rules, stats.events.last_time, GATE_HALF_LIVES)
+        self.bestsellers = self._signals.bestsellers
+        self._requests = [user.request(candidate.items, self.k, rules) for user in users]
 
     def lists_of(self, version: Version) -> ItemLists:
-        """A version is given only the context columns that it reads in the candidate's roles."""
+        """What it would serve, with its repeat term and its ranker.
+
+        A version is given only the context columns that it reads in the candidate's roles.
+        """
         ours, theirs = self.candidate.spec.towers.user_columns, version.spec.towers.user_columns
         known = {column.name for column in theirs}
         known -= {column.name for column in theirs if column not in ours}
@@ -42,13 +55,16 @@ class Comparison:
         ]
         return [result.item_ids for result in version.recommend_batch(requests)]
 
-    def bestseller_lists(self) -> ItemLists:
-        tops = (self.bestsellers.top(self.k, user.excluded) for user in self.users)
-        return list(map(self.candidate.items.names, tops))
-
-    def recalls(self, lists: ItemLists) -> np.ndarray:
-        """Each user's recall@k, scaled so that in a mean they count by their heaviest target."""
-        weights = [user.weights for user in self.users]
-        recalls = np.array(list(map(weighted_recall, lists, self._targets, weights)))
-        heaviest = np.array([each.max() for each in weights], float)
-        return recalls * heaviest / heaviest.mean() if weights else recalls
+    def quality(self, lists: ItemLists, others: Sequence[RivalLists] = ()) -> Quality | None:
+        """The candidate's lists beside the baselines' and others. None with too few users."""
+        if len(self.users) < MIN_USERS:
+            return None
+        version, signals = self.candidate, self._signals
+        # The baselines choose their settings on the users that the towers chose their round on.
+        tuning = newest_held_out(version.folder, Holdout.EARLY_STOPPING, TUNING_USERS, self._rules)
+        baselines = tune(signals, tuning, self.k)
+        rivals = baseline_lists(signals, baselines, self.users, self.k, version.items.names)
+        targets = [user.target_ids(version.items) for user in self.users]
+        ks = sorted({min(SHORT_K, self.k), self.k})
+        results = compare(version.name, lists, [*rivals, *others], targets, ks)
+        return Quality(as_of=version.plan.as_of, **dict(results))

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import lightgbm
 import numpy as np
 
-from twotower.evaluation.comparison import GATE_USERS
-from twotower.evaluation.holdout import HeldOutUser, newest_held_out
-from twotower.evaluation.metrics import MIN_USERS, ndcg
+from twotower.evaluation.comparison import gate_users
+from twotower.evaluation.holdout import HeldOutUser, ListRules, newest_held_out
+from twotower.evaluation.metrics import MIN_USERS, mean_ndcg
 from twotower.index.exact import Hits
 from twotower.run import VERSION, Run
 from twotower.serving.ranking.features import RankerFeatures
@@ -51,7 +51,7 @@ PARAMETERS = {
 }
 TOO_FEW = RankStats(
     shipped=False,
-    message="too few held-out events to train and judge one, so the version goes out without it",
+    message="Too few events are held out to train one, so the version goes out without it.",
 )
 
 
@@ -68,22 +68,24 @@ def rank(run: Run, out: Folder) -> RankStats:
             Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
             Path(scratch, name).symlink_to(file)
         version = Version(Path(scratch), run.plan)
-        if (ranker := fit(version)) is None:
+        rules = ListRules.of(version.folder, version.spec)
+        if (ranker := fit(version, rules)) is None:
             return TOO_FEW
-        stats = _judge(version, ranker)
+        stats = _judge(version, ranker, rules)
     if stats.shipped:
         with (out / VERSION).writing() as folder:
             write_ranker(folder, ranker.record)
     return stats
 
 
-def fit(version: Version) -> Ranker | None:
+def fit(version: Version, rules: ListRules) -> Ranker | None:
     """None if too few users' candidates hold an item that they went on to take."""
     events = RecentEvents(version.folder)
     features = RankerFeatures(version.vectors, events, version.categories, WINDOWS)
     values, labels, heaviest = [], [], []
     gains = np.unique(np.append(0, version.types.weights.clip(0)))  # a label is a position here
-    for user, vector, hits in _retrieve(version, Holdout.RANKER, TRAINING_USERS):
+    users = newest_held_out(version.folder, Holdout.RANKER, TRAINING_USERS, rules)
+    for user, vector, hits in _retrieve(version, users, rules):
         if (taken := np.isin(hits.rows, user.targets)).any():
             # From the log as it stood then. Today's popularity would not explain what was taken,
             # and the trees would learn to ignore it.
@@ -116,34 +118,27 @@ def fit(version: Version) -> Ranker | None:
     return Ranker(features, record)
 
 
-def _retrieve(version: Version, holdout: Holdout, limit: int) -> Iterator[Retrieved]:
-    exclude_seen, k = version.spec.exclude_seen, version.spec.candidates
-    users = newest_held_out(version.folder, holdout, limit, exclude_seen, version.types)
+def _retrieve(version: Version, users: list[HeldOutUser], rules: ListRules) -> Iterator[Retrieved]:
     for first in range(0, len(users), BATCH):
         batch = users[first : first + BATCH]
-        requests = [user.request(version.items, k, exclude_seen) for user in batch]
+        requests = [user.request(version.items, version.spec.candidates, rules) for user in batch]
         queries = version.queries([version.resolve(request) for request in requests])
         yield from map(Retrieved, batch, (q.vector for q in queries), version.search(queries))
 
 
-def _judge(version: Version, ranker: Ranker) -> RankStats:
-    pairs, heaviest = [], []
-    for user, vector, hits in _retrieve(version, Holdout.GATE, GATE_USERS):
-        ranked = ranker.reorder(user.liked, vector, hits, len(hits.rows))
-        pairs.append(
-            [
-                ndcg(each.rows.tolist(), user.targets, weights=user.weights)
-                for each in (hits, ranked)
-            ]
-        )
-        heaviest.append(user.weights.max())
-    if len(pairs) < MIN_USERS:
+def _judge(version: Version, ranker: Ranker, rules: ListRules) -> RankStats:
+    users = gate_users(version, rules)
+    if len(users) < MIN_USERS:
         return TOO_FEW
     # The ranker relies on what sells now, so it is judged on the newest third of the users.
-    newest = slice(max(MIN_JUDGING_USERS, len(pairs) // 3))
-    plain, ranked_ndcg = np.average(np.array(pairs[newest]), 0, heaviest[newest]).tolist()
-    shipped = ranked_ndcg > plain
-    message = f"NDCG@10 is {ranked_ndcg:.3f} with it and {plain:.3f} without"
-    if not shipped:
-        message += ", so the version goes out without it"
-    return RankStats(shipped=shipped, message=message, ndcg=ranked_ndcg, plain=plain)
+    users = users[: max(MIN_JUDGING_USERS, len(users) // 3)]
+    retrieved, reordered = [], []
+    for user, vector, hits in _retrieve(version, users, rules):
+        retrieved.append(hits.rows.tolist())
+        reordered.append(ranker.reorder(user.liked, vector, hits, len(hits.rows)).rows.tolist())
+    targets = [user.target_rows() for user in users]
+    plain, ranked = (mean_ndcg(lists, targets, 10) for lists in (retrieved, reordered))
+    shipped = ranked > plain
+    message = f"NDCG@10 is {ranked:.3f} with it and {plain:.3f} without"
+    message += "." if shipped else ", so the version goes out without it."
+    return RankStats(shipped=shipped, message=message, ndcg=ranked, plain=plain)

@@ -21,7 +21,15 @@ class Estimate(BaseModel, frozen=True):
 
     value: float
     noise: float | None = None
-    """Half the width of its 95% interval. Format 1 did not keep it for every figure."""
+    """Half the width of its 95% interval. None where that is not known."""
+
+    @property
+    def low(self) -> float:
+        return self.value - (self.noise or 0)
+
+    @property
+    def high(self) -> float:
+        return self.value + (self.noise or 0)
 
     @property
     def standing(self) -> Standing:
@@ -78,6 +86,11 @@ class Results(BaseModel, frozen=True):
     """The baselines come first, and of those the best."""
 
     @property
+    def recalls(self) -> list[str]:
+        """The names of these metrics."""
+        return [f"recall@{k}" for k in self.ks]
+
+    @property
     def baselines(self) -> list[Rival]:
         return [rival for rival in self.rivals if rival.kind is RivalKind.BASELINE]
 
@@ -90,6 +103,12 @@ class Quality(Results, frozen=True):
     """The lists that a version would serve, on the gate's held-out events."""
 
     as_of: datetime
+    accepted: bool = False
+    """It is worse than the best baseline, as was an earlier version that someone forced live."""
+
+    @property
+    def is_behind_baseline(self) -> bool:
+        return self.best_baseline.standing is Standing.WORSE
 
     @property
     def live(self) -> Rival | None:

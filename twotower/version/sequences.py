@@ -36,7 +36,7 @@ TYPE_COLUMNS = ("types", "weights")
 
 
 class Holdout(StrEnum):
-    """A fixed sample of users whose last events training does not see, by what they are for."""
+    """A sample of users whose last events training does not see, by what they are for."""
 
     GATE = "gate"
     EARLY_STOPPING = "stop"
@@ -96,6 +96,13 @@ class Sequences:
         else:
             types, weights = np.zeros(len(users), np.int8), np.ones(len(users), np.float32)
         return FlatEvents(users, items, times, is_new, held_out, types, weights)
+
+    def held_out_from(self, time: int) -> "Sequences":
+        """These rows, with every user's events from this time on held out, and no others."""
+        events = self.events()
+        held = np.bincount(events.users[events.times >= time], minlength=len(self))
+        position = self.batch.schema.get_field_index("held")
+        return Sequences(self.batch.set_column(position, "held", pa.array(held, pa.int32())))
 
     def with_items(self, items: np.ndarray) -> pa.RecordBatch:
         """These rows, with another catalogue row for each event."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from pyspark.sql import Column, DataFrame, Observation
+from pyspark.sql import Column, DataFrame, Observation, Window
 from pyspark.sql import functions as F
 
 from twotower.columns import Role, input_columns
@@ -16,6 +16,11 @@ PART_EVENTS = 2_000_000
 # A user's id puts them, for good, into one of a hundred groups. These ranges are part of the
 # format: were they to change, the gate would judge the live version on events that it trained on.
 HOLDOUT_GROUPS = {Holdout.GATE: (0, 4), Holdout.EARLY_STOPPING: (5, 9), Holdout.RANKER: (10, 19)}
+# In a small log, five groups are too few users for a verdict. There the gate also takes the users
+# with a history from some spare groups, until it has about GATE_USERS.
+FIRST_SPARE_GROUP, SPARE_GROUPS = 20, 20
+GATE_USERS = 150
+SMALL_LOG_EVENTS = 2_000_000
 
 
 def write_sequences(
@@ -52,6 +57,9 @@ def write_sequences(
             F.max(target_time).alias("last_time"),
             F.array_sort(F.collect_set(stray)).alias("unmatched"),
         )
+    )
+    grouped = grouped.withColumn(
+        "is_spare", _in_spare_group() if event_count < SMALL_LOG_EVENTS else F.lit(False)
     )
     attributes = []
     if users is not None:
@@ -91,5 +99,22 @@ def write_sequences(
 
 
 def _holdout(holdouts: Collection[Holdout]) -> Column:
-    group = F.pmod(key_of("user_id"), 100)
-    return F.coalesce(*(F.when(group.between(*HOLDOUT_GROUPS[h]), h.value) for h in holdouts))
+    fixed = (F.when(_group().between(*HOLDOUT_GROUPS[h]), h.value) for h in holdouts)
+    return F.coalesce(*fixed, F.when(F.col("is_spare"), Holdout.GATE.value))
+
+
+def _in_spare_group() -> Column:
+    """600 users with a history need 25 groups, so 20 spare ones. From 3,000 users, none.
+
+    Groups are taken in a fixed order, so a growing log only ever gives some back to training.
+    """
+    has_history = F.get(F.col("events").getField("time"), 0) < F.col("last_time")
+    users = F.count_if(has_history).over(Window.partitionBy())
+    first, last = HOLDOUT_GROUPS[Holdout.GATE]
+    needed = F.ceil(100 * GATE_USERS / F.greatest(users, F.lit(1))) - (last - first + 1)
+    spare = _group() - FIRST_SPARE_GROUP
+    return has_history & (spare >= 0) & (spare < F.least(needed, F.lit(SPARE_GROUPS)))
+
+
+def _group() -> Column:
+    return F.pmod(key_of("user_id"), 100)

@@ -1,83 +1,105 @@
-"""The checks of recall on held-out events. Each argument holds one recall for each user."""
+"""The checks of the lists that a version would serve, on held-out events."""
 
 from datetime import timedelta
 
-import numpy as np
-
-from twotower.evaluation.metrics import MIN_USERS, standard_error
-from twotower.version.quality import Quality
+from twotower.evaluation.metrics import MIN_USERS
+from twotower.version.quality import Estimate, Quality, Rival, Standing
+from twotower.version.stats import RankStats
 from twotower.version.verdict import Check
 
-DECLINE = "slow decline"
+BASELINE, LIVE, DECLINE, RANKER = "best baseline", "live version", "slow decline", "ranker"
+BASELINE_SHARE = 0.8
 DECLINE_PERIOD = timedelta(days=30)
+LIVE_NOISE = 1.25
+"""2.5 standard errors. Two equally good versions meet every night, and must pass every night."""
+CONCLUSIONS = {
+    Standing.BETTER: "This version is better.",
+    Standing.LEVEL: "The difference is within noise.",
+    Standing.WORSE: "This version is worse.",
+}
 
 
-def against_bestsellers(ours: np.ndarray, bestsellers: np.ndarray, k: int) -> Check:
-    if len(ours) < MIN_USERS:
-        return _too_few("bestsellers", len(ours))
-    # With few hits, a version can fall under half by chance, so it must also be clearly worse.
-    failed = ours.mean() < bestsellers.mean() / 2 and _is_clearly_above(bestsellers, ours)
-    message = _comparison(ours, "Last week's bestsellers", bestsellers, k)
-    if failed:
-        message += " A version must reach half of the bestsellers' recall."
-    return Check(name="bestsellers", passed=not failed, message=message)
+def unmeasured(name: str, users: int) -> Check:
+    message = f"Not measured: that takes {MIN_USERS} users with held-out events, and there are "
+    return Check(name=name, passed=None, message=f"{message}{users}.")
 
 
-def against_live(ours: np.ndarray, live: np.ndarray, k: int, tolerance: float) -> Check:
-    if len(ours) < MIN_USERS:
-        return _too_few("live version", len(ours))
-    lowest = (1 - tolerance) * live.mean() - 2.5 * standard_error(ours - live)
-    passed, message = bool(ours.mean() >= lowest), _comparison(ours, "The live version", live, k)
-    if not passed:
-        message += f" The lowest that [gate] tolerance and noise allow is {lowest:.3f}."
-    return Check(name="live version", passed=passed, message=message)
+def against_baseline(quality: Quality, excuse: str | None = None) -> Check:
+    """`excuse` says why a version that is far behind goes out all the same."""
+    best = quality.best_baseline
+    message = _comparison(quality, best, f'"{best.name}"')
+    if not (short := _falls_short(quality, best, 1 - BASELINE_SHARE, noise=1)):
+        return Check(name=BASELINE, passed=True, message=message)
+    message += f" Its {short} is under {BASELINE_SHARE:.0%} of the baseline's, beyond noise."
+    if excuse:
+        return Check(name=BASELINE, passed=None, message=f"{message} {excuse}")
+    return Check(name=BASELINE, passed=False, message=message)
+
+
+def against_live(quality: Quality, tolerance: float) -> Check:
+    live = quality.live
+    assert live
+    message = _comparison(quality, live, "the live version")
+    if short := _falls_short(quality, live, tolerance, LIVE_NOISE):
+        message += f" Its {short} is lower by more than noise and [gate] tolerance, {tolerance:.0%}."
+    return Check(name=LIVE, passed=not short, message=message)
+
+
+def ranker(stats: RankStats | None, is_lost: bool) -> Check | None:
+    """A lost ranker is always named, since a small holdout may not show what that costs."""
+    if stats:
+        loss = " The live version has one." if is_lost else ""
+        return Check(name=RANKER, passed=stats.shipped or None, message=stats.message + loss)
+    if is_lost:
+        message = "The live version has a ranker. This one has none, as its config has no [rank]."
+        return Check(name=RANKER, passed=None, message=message)
+    return None
 
 
 def decline(tonight: Quality, earlier: list[Quality], tolerance: float) -> Check:
     """Small losses can each pass against the live version, and add up.
 
-    Recall itself moves with the season, so this follows the lead over the bestsellers.
+    Recall itself moves with the season, so this follows the lead over the best baseline, on the
+    nights that had the same baselines.
     """
-    if not earlier:
-        return Check(name=DECLINE, passed=None, message="no earlier night to compare with")
+    names = {baseline.name for baseline in tonight.baselines}
+    nights = [night for night in earlier if {each.name for each in night.baselines} == names]
+    if not nights:
+        return Check(name=DECLINE, passed=None, message="No earlier night can be compared with.")
 
-    def lead(night: Quality) -> float:
-        return night.best_baseline.lead[f"recall@{night.ks[-1]}"].value
-
-    def noise(night: Quality) -> float:
-        return night.best_baseline.lead[f"recall@{night.ks[-1]}"].noise or 0
+    def lead(night: Quality) -> Estimate:
+        return night.best_baseline.lead[f"recall@{night.ks[-1]}"]
 
     # The best of many noisy nights is partly luck, so each counts at its lower bound.
-    best = max(earlier, key=lambda night: lead(night) - noise(night))
-    recall = best.ours.metrics[f"recall@{best.ks[-1]}"].value
-    lowest = lead(best) - noise(best) - noise(tonight) - tolerance * recall
-    passed = lead(tonight) >= lowest
+    best = max(nights, key=lambda night: lead(night).low)
+    allowed = tolerance * best.ours.metrics[f"recall@{best.ks[-1]}"].value
+    passed = lead(tonight).high >= lead(best).low - allowed
     message = (
-        f"The lead in recall over the bestsellers is {lead(tonight):+.3f}. "
-        f"On {best.as_of:%Y-%m-%d} it was {lead(best):+.3f}."
+        f"Its recall@{tonight.ks[-1]} is {_distance(lead(tonight))} the best baseline's. "
+        f"On {best.as_of:%Y-%m-%d} it was {_distance(lead(best))} it."
     )
     if not passed:
-        message += f" The lowest that [gate] tolerance and noise allow is {lowest:+.3f}."
+        message += f" That is a fall by more than noise and [gate] tolerance, {tolerance:.0%}."
     return Check(name=DECLINE, passed=passed, message=message)
 
 
-def _too_few(name: str, users: int) -> Check:
-    message = f"too few held-out events to judge: {users} users have some, of {MIN_USERS} needed"
-    return Check(name=name, passed=None, message=message)
+def _falls_short(quality: Quality, rival: Rival, share: float, noise: float) -> str | None:
+    """The first recall that loses over this share of the rival's, even with its noise added."""
+    for metric in quality.recalls:
+        lead = rival.lead[metric]
+        if lead.value + noise * (lead.noise or 0) < -share * rival.metrics[metric].value:
+            return metric
+    return None
 
 
-def _is_clearly_above(one: np.ndarray, other: np.ndarray) -> bool:
-    """By more than two standard errors, with each user compared to themselves."""
-    return bool((one - other).mean() > 2 * standard_error(one - other))
-
-
-def _comparison(ours: np.ndarray, name: str, theirs: np.ndarray, k: int) -> str:
-    conclusion = "The difference is within noise."
-    if _is_clearly_above(ours, theirs):
-        conclusion = "This version is better."
-    elif _is_clearly_above(theirs, ours):
-        conclusion = "This version is worse."
-    return (
-        f"recall@{k}: {ours.mean():.3f} ± {2 * standard_error(ours):.3f}. "
-        f"{name}: {theirs.mean():.3f}. {conclusion}"
+def _comparison(quality: Quality, rival: Rival, name: str) -> str:
+    ours, theirs = (
+        " and ".join(f"{scores.metrics[metric].value:.3f}" for metric in quality.recalls)
+        for scores in (quality.ours, rival)
     )
+    figures = f"{' and '.join(quality.recalls)}: {ours}, against {theirs} for {name}."
+    return f"{figures} {CONCLUSIONS[rival.standing]}"
+
+
+def _distance(lead: Estimate) -> str:
+    return f"{abs(lead.value):.3f} {'below' if lead.value < 0 else 'above'}"

@@ -21,7 +21,7 @@ def finite(vectors: np.ndarray) -> Check:
     return Check(
         name="finite vectors",
         passed=bad == 0,
-        message=f"{bad:,} of {len(vectors):,} item vectors hold NaN or infinity",
+        message=f"{bad:,} of {len(vectors):,} item vectors hold NaN or infinity.",
     )
 
 
@@ -30,13 +30,13 @@ def collapsed(vectors: np.ndarray, events: np.ndarray) -> Check:
     sold = np.flatnonzero(events)
     sample = vectors[np.sort(sold[np.argsort(-events[sold])[:POPULAR_ITEMS]])].astype(np.float64)
     if len(sample) < MIN_ITEMS:
-        return Check(name="collapse", passed=None, message="too few items have events to judge")
+        return Check(name="collapse", passed=None, message="Too few items have events to judge.")
     spread = np.sqrt(sample.var(axis=0).sum() / max((sample**2).sum(axis=1).mean(), 1e-30))
     return Check(
         name="collapse",
         passed=bool(spread >= MIN_SPREAD),
-        message=f"item vectors differ by {spread:.2%} of their length; "
-        f"the minimum is {MIN_SPREAD:.0%}",
+        message=f"The item vectors differ by {spread:.2%} of their length. "
+        f"The minimum is {MIN_SPREAD:.0%}.",
     )
 
 
@@ -54,10 +54,10 @@ def index_recall(version: Version, index: IndexStats) -> Check:
     # The index was tuned on one sample of users to just meet the target, and this is another.
     noise = 3 * standard_error(shares) + 0.005
     return Check(
-        name="index recall",
+        name="index",
         passed=bool(shares.mean() + noise >= index.target),
-        message=f"the index finds {shares.mean():.3f} of the exact top {index.k}; "
-        f"the target is {index.target:.3f}",
+        message=f"The index finds {shares.mean():.1%} of the top {index.k} that an exact search "
+        f"finds. The target is {index.target:.1%}.",
     )
 
 
