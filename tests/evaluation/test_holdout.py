@@ -1,7 +1,10 @@
+from dataclasses import replace
+
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from twotower.evaluation.holdout import newest_held_out
+from twotower.evaluation.holdout import ListRules, newest_held_out, unseen_by
 from twotower.event_types import EventTypes
 from twotower.version.sequences import Holdout
 
@@ -17,24 +20,31 @@ USERS = [
 
 
 def test_held_out_users_are_the_newest_with_a_history_and_a_target(tmp_path):
-    for name in ("catalog", "sequences"):
-        (tmp_path / name).mkdir()
-    pq.write_table(pa.table({"listed": [True] * 4 + [False]}), tmp_path / "catalog/0.parquet")
+    (tmp_path / "sequences").mkdir()
     rows = [
-        {"holdout": holdout, "items": items, "times": times, "held": held}
+        {"user_id": f"u{n}", "holdout": holdout, "items": items, "times": times, "held": held}
         | {"new": [True] * len(items), "context:step": [f"s{time}" for time in times]}
-        for holdout, items, times, held in USERS
+        for n, (holdout, items, times, held) in enumerate(USERS)
     ]
     for part in (0, 1):
         pq.write_table(
             pa.Table.from_pylist(rows)[3 * part :][:3], tmp_path / f"sequences/{part}.parquet"
         )
 
+    def held_out(limit, exclude_seen, holdout=Holdout.GATE):
+        rules = ListRules(np.arange(5) < 4, EventTypes(), exclude_seen)
+        return newest_held_out(tmp_path, holdout, limit, rules)
+
     def found(limit, exclude_seen):
-        users = newest_held_out(tmp_path, Holdout.GATE, limit, exclude_seen, EventTypes())
+        users = held_out(limit, exclude_seen)
         return [(u.history.tolist(), u.at, u.context["step"], u.targets.tolist()) for u in users]
 
     assert found(9, exclude_seen=True) == [([0], 5, "s5", [1, 2])]
     assert found(9, exclude_seen=False) == [([2, 3], 7, "s7", [2]), ([0], 5, "s5", [1, 2])]
     assert found(1, exclude_seen=False) == [([2, 3], 7, "s7", [2])]
-    assert newest_held_out(tmp_path, Holdout.RANKER, 9, True, EventTypes()) == []
+    assert held_out(9, True, Holdout.RANKER) == []
+
+    # This version trained on u5's events up to time 3, and does not know u9.
+    user = held_out(1, exclude_seen=False)[0]
+    asked = [replace(user, user_id=name, at=at) for name, at in (("u5", 3), ("u5", 4), ("u9", 0))]
+    assert [(u.user_id, u.at) for u in unseen_by(tmp_path, asked)] == [("u5", 4), ("u9", 0)]

@@ -1,18 +1,18 @@
 """The gate, on real versions that were spoilt as real pipelines spoil them."""
 
-from datetime import datetime
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.project import DAYS, day, events_before, make_items
-from tests.versions import copy_version, make_live
+from tests.project import DAYS, day, Project, make_events, make_items
+from tests.versions import copy_version
 from twotower.index.record import IndexRecord
+from twotower.serving.version import Version
 from twotower.steps import embed
 from twotower.version.arrow import map_batches, write_table
 from twotower.version.files import INDEX_RECORD
-from twotower.version.plan import Night
 
 
 def failed(project, version):
@@ -47,7 +47,7 @@ def test_a_nan_model_is_refused_and_cannot_be_forced(project, monkeypatch):
     assert "finite vectors: 240 of 240" in reply.err
     forced = project.cli("promote", reply["version"], "--force")
     assert forced.status == 1 and "cannot be served" in forced.err and project.live == live
-    assert b"refused by the gate" in project.store.report(reply["version"])
+    assert b"Refused by the gate" in project.store.report(reply["version"])
 
 
 def test_vectors_under_the_wrong_ids_are_refused_until_forced(project, monkeypatch):
@@ -55,9 +55,12 @@ def test_vectors_under_the_wrong_ids_are_refused_until_forced(project, monkeypat
     reply = reembed_with(project, monkeypatch, np.random.default_rng(0).permutation)
     version, quality = reply["version"], project.store.verdict(reply["version"]).quality
     assert (reply.status, project.live) == (3, live)
-    assert failed(project, version) == {"bestsellers", "live version"}
-    assert f"recall@24: {quality.recall:.3f} ± " in reply.err
-    assert f"The live version: {quality.live:.3f}. This version is worse." in reply.err
+    assert failed(project, version) == {"best baseline", "live version"}
+    assert reply["quality"]["standing"]["live"] == "worse"
+    assert reply["checks"]["best baseline"] is False
+    theirs = reply["quality"]["results"]["live"]["recall@24"]
+    assert theirs == pytest.approx(quality.live.metrics["recall@24"].value, abs=1e-5)
+    assert f"and {theirs:.3f} for the live version. This version is worse." in reply.err
     assert project.cli("promote", version).status == 3
     assert project.cli("promote", version, "--force", "--reason", "trust me")["live"] == version
     entry = project.cli("status")["log"][-1]
@@ -118,26 +121,29 @@ def test_an_index_that_misses_its_recall_is_refused(project, monkeypatch):
     monkeypatch.setattr("pyspark.RDD.foreach", lambda rdd, work: list(map(work, rdd.collect())))
     project.write("items.parquet", make_items(6000))
     project.append("[index]\nexact_up_to = 0\n")
-    assert "index recall" in failed(project, project.cli("reembed")["version"])
+    assert "index" in failed(project, project.cli("reembed")["version"])
 
 
-def test_bad_input_is_refused_on_each_count(project):
-    events = events_before(day(DAYS - 2)).query(f"timestamp > '{day(20)}T00:00Z'")
-    events.loc[events.index[::5], "user_id"] = None
-    project.write("events.parquet", events)
-    project.write("items.parquet", make_items(160).assign(price=np.nan, in_stock=False))
-    live, reply = project.live, project.cli("run", "--as-of", day(DAYS))
-    assert (reply.status, project.live) == (3, live)
-    assert failed(project, reply["version"]) >= {
-        "catalogue size", "filled columns", "filter columns", "rows left out", "last day",
-        "history",
-    }  # fmt: skip
-    assert "160 items; the live version has 240" in reply.err
+def test_a_small_shops_worse_version_goes_out_first_and_after_that_only_by_force(
+    spark, tmp_path, monkeypatch
+):
+    def backwards(version, requests, honest=Version.recommend_batch):
+        everything = honest(version, [replace(request, k=240) for request in requests])
+        return [
+            replace(found, item_ids=found.item_ids[::-1][: request.k])
+            for request, found in zip(requests, everything, strict=True)
+        ]
 
-    # No newer release can be compared with it, so none lifts the refusal.
-    later = datetime.fromisoformat(f"{day(DAYS + 1)}T00:00Z")
-    make_live(
-        project.store,
-        copy_version(project.store, project.store, "later", night=Night(later, later)),
-    )
-    assert project.cli("promote", reply["version"]).status == 3
+    monkeypatch.setattr(Version, "recommend_batch", backwards)
+    project = Project.create(tmp_path, make_events(users=600))
+    first = project.cli("run", "--as-of", day(DAYS - 2))
+    assert first["outcome"] == "promoted" and 75 < first["quality"]["users"] < 160
+    assert f"Promoted {project.live}. It is worse than the best baseline" in first.err
+    assert project.cli("reembed")["outcome"] == "promoted"
+
+    second = project.cli("run", "--as-of", day(DAYS - 1))
+    assert failed(project, second["version"]) == {"best baseline"}
+    project.cli("promote", second["version"], "--force")
+    third = project.cli("run", "--as-of", day(DAYS))
+    assert third["outcome"] == "promoted" and "accepted when an earlier version" in third.err
+    assert project.store.verdict(project.live).quality.accepted

@@ -10,7 +10,8 @@ from fastapi.testclient import TestClient
 
 from tests.project import DAYS, Project, day, make_events, make_items
 from twotower import Retriever, TwoTowerError
-from twotower.evaluation.comparison import Comparison
+from twotower.evaluation.comparison import Comparison, gate_users
+from twotower.evaluation.holdout import ListRules
 from twotower.serving.http.app import create_app
 
 TYPES = 'type = "event"\ntypes = { view = 1, purchase = 6, return = -6 }\n[catalog]'
@@ -146,13 +147,14 @@ def test_an_own_items_reason_is_a_count_in_every_interface(shop, retriever):
 
 def test_the_gates_targets_and_bestsellers_follow_the_weights(shop, retriever):
     version = retriever.current
-    comparison = Comparison(version, shop.store.manifest(shop.live).stats.prepare)
+    rules, stats = ListRules.of(version.folder, version.spec), shop.store.manifest(shop.live).stats
+    comparison = Comparison(version, stats.prepare, rules, gate_users(version, rules))
     assert {weight for user in comparison.users for weight in user.weights} == {1, 6}
     # Lists that find the purchases and none of the views.
     lists = [version.items.names(user.targets[user.weights == 6]) for user in comparison.users]
     buyers = sum(map(bool, lists))
     expected = 6 * buyers / (6 * buyers + len(lists) - buyers)
-    assert comparison.recalls(lists).mean() == pytest.approx(expected)
+    assert comparison.quality(lists).ours.metrics["recall@10"].value == pytest.approx(expected)
     events = typed_events().query("item_id == '00201'")
     [row] = version.items.rows(["00201"])
     assert (

@@ -95,8 +95,13 @@ def test_a_fixed_sample_of_users_holds_out_its_whole_last_basket(prepared):
     events, _, _, sequences = prepared
     last = events[events.timestamp == events.groupby("user_id").timestamp.transform("max")]
     sizes = last.groupby("user_id").size()
+    # A small log gives the gate more groups, for about 150 users with a history.
+    returning = events.groupby("user_id").timestamp.nunique() > 1
+    spare = min(25, np.ceil(100 * 150 / returning.sum())) - 5
     for user in sequences.itertuples():
         expected = {0: "gate", 1: "stop"}.get(group(user.user_id) // 5)
+        if 20 <= group(user.user_id) < 20 + spare and returning.get(user.user_id):
+            expected = "gate"
         assert (user.holdout, user.held) == (expected, sizes[user.user_id] if expected else 0)
     assert sequences.held.max() > 1
 

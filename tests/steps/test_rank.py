@@ -44,6 +44,11 @@ def test_a_ranker_that_wins_ships_in_the_version_and_outlives_a_reembed(spark, t
     long = project.ask(history=["00007"], k=600, candidates=50)
     assert long.item_ids[50:] == project.ask(history=["00007"], k=600, rank=False).item_ids[50:]
 
+    project.file.write_text(project.file.read_text().replace("[rank]", ""))
+    without = project.cli("run", "--as-of", day(DAYS))
+    assert (without.status, without["checks"]["live version"]) == (3, False)
+    assert "Its recall@10 is lower" in without.err and "its config has no [rank]" in without.err
+
 
 def test_a_ranker_that_loses_is_left_out_and_the_run_says_so(project, monkeypatch):
     def backwards(self, history, user, hits, candidates):

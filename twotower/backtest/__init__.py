@@ -203,7 +203,9 @@ def _from_file(
     )
 
 
-def _notes(config: Config, version: Version, rules: ListRules, hidden: Hidden, users: list[HeldOutUser]) -> Iterator[str]:
+def _notes(
+    config: Config, version: Version, rules: ListRules, hidden: Hidden, users: list[HeldOutUser]
+) -> Iterator[str]:
     if not hidden.is_everyone:
         yield "The scored users are a random sample."
     if (share := hidden.share_unlisted(version, rules)) > WORTH_A_NOTE:

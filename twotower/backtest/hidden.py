@@ -101,7 +101,9 @@ def hide(config: Config, days: float | None, as_of: datetime, scratch: Folder) -
         sample = known_users.limit(SAMPLED_USERS).select("user_id", "events").toArrow()
     finally:
         users.unpersist()
-    return Hidden(days, _moment(start), _moment(last), count or 0, new, sample, known <= SAMPLED_USERS)
+    return Hidden(
+        days, _moment(start), _moment(last), count or 0, new, sample, known <= SAMPLED_USERS
+    )
 
 
 def _by_user(events: DataFrame, start: int) -> DataFrame:

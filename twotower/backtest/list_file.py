@@ -44,7 +44,7 @@ def _with_advice_for_lists() -> Iterator[None]:
         if "--lists" not in advice:
             raise
         raise InputError(
-            f"{found}\nGive --lists a Parquet file, or CSV in UTF-8 with a header and plain numbers."
+            f"{found}\nGive --lists a Parquet file, or CSV in UTF-8 with a header."
         ) from None
 
 

@@ -18,7 +18,7 @@ TUNING_USERS = 1000
 HALF_LIVES = (16, 64, 4, 256, 1, 1 / 4, 1 / 24)
 NEIGHBOUR_HALF_LIVES = (64, 8, 1)
 NEIGHBOUR_SHARES = (0.3, 1, 0.1, 4)
-BESTSELLER_SHARES = (0.1, 0.03, 0.4, 2)
+BESTSELLER_SHARES = (0.1, 0.03, 0.4, 2, 8)
 FILL = 1e-6
 """The share of the bestsellers where they only fill a list up."""
 

@@ -157,7 +157,8 @@ def unseen_by(version: Path, users: Sequence[HeldOutUser]) -> list[HeldOutUser]:
     As a rule that is all of them. The others joined the holdout after that version was built, or
     its config held out other events.
     """
-    ids, last_trained = pa.array([user.user_id for user in users], pa.string()), {}
+    ids = pa.array([user.user_id for user in users], pa.string())
+    last_trained: dict[str, int] = {}
     for sequences in read_sequences(version / files.SEQUENCES):
         ours = Sequences(sequences.batch.filter(pc.is_in(sequences.user_ids, ids)))
         events = ours.events()

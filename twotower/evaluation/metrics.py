@@ -47,7 +47,9 @@ def mean_ndcg(lists: Sequence[Sequence[Hashable]], targets: Sequence[Targets], k
 def estimate(values: np.ndarray, weights: np.ndarray) -> Estimate:
     """The weighted mean of one value for each user, with two standard errors as its noise."""
     mean = np.average(values, weights=weights)
-    return Estimate(value=mean, noise=2 * standard_error((values - mean) * weights / weights.mean()))
+    return Estimate(
+        value=mean, noise=2 * standard_error((values - mean) * weights / weights.mean())
+    )
 
 
 def standard_error(values: np.ndarray) -> float:

@@ -43,9 +43,14 @@ def judge_lists(
     users = rival.users if isinstance(rival, Live) else users
     comparison = Comparison(candidate, stats.prepare, rules, users)
     lists, live_lists, others, earlier = comparison.lists_of(candidate), None, [], []
+    live_excuse = None
     if isinstance(rival, Live):
-        live_lists, earlier = comparison.lists_of(rival.version), _earlier_nights(before, plan)
+        live_lists = comparison.lists_of(rival.version)
         others = [RivalLists(rival.version.name, RivalKind.LIVE, LIVE_LISTS, live_lists)]
+        if rival.version.spec.towers.events == plan.spec.towers.events:
+            earlier = _earlier_nights(before, plan)
+        else:
+            live_excuse = "It goes out because [events] now asks for other events."
 
     if (tonight := comparison.quality(lists, others)) is None:
         checks = [quality.unmeasured(name, len(users)) for name in (quality.BASELINE, quality.LIVE)]
@@ -54,7 +59,9 @@ def judge_lists(
         tonight = tonight.model_copy(update={"accepted": accepted})
         checks = [
             quality.against_baseline(tonight, _excuse(tonight, plan, live, before)),
-            rival if isinstance(rival, Check) else quality.against_live(tonight, tolerance),
+            rival
+            if isinstance(rival, Check)
+            else quality.against_live(tonight, tolerance, live_excuse),
         ]
         if plan.reembeds is None or plan.reembeds != live:  # the towers are not the live ones
             checks.append(quality.decline(tonight, earlier, tolerance))
@@ -63,7 +70,9 @@ def judge_lists(
     return Judged(checks, tonight, earlier, comparison, lists, live_lists)
 
 
-def _open_live(store: Store, plan: Plan, live: str | None, users: list[HeldOutUser]) -> Live | Check:
+def _open_live(
+    store: Store, plan: Plan, live: str | None, users: list[HeldOutUser]
+) -> Live | Check:
     """The live version, or a check that says why the candidate is not compared with it."""
     try:
         if live is None:

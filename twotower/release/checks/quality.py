@@ -31,18 +31,17 @@ def against_baseline(quality: Quality, excuse: str | None = None) -> Check:
     if not (short := _falls_short(quality, best, 1 - BASELINE_SHARE, noise=1)):
         return Check(name=BASELINE, passed=True, message=message)
     message += f" Its {short} is under {BASELINE_SHARE:.0%} of the baseline's, beyond noise."
-    if excuse:
-        return Check(name=BASELINE, passed=None, message=f"{message} {excuse}")
-    return Check(name=BASELINE, passed=False, message=message)
+    return _failed(BASELINE, message, excuse)
 
 
-def against_live(quality: Quality, tolerance: float) -> Check:
+def against_live(quality: Quality, tolerance: float, excuse: str | None = None) -> Check:
     live = quality.live
     assert live
     message = _comparison(quality, live, "the live version")
-    if short := _falls_short(quality, live, tolerance, LIVE_NOISE):
-        message += f" Its {short} is lower by more than noise and [gate] tolerance, {tolerance:.0%}."
-    return Check(name=LIVE, passed=not short, message=message)
+    if not (short := _falls_short(quality, live, tolerance, LIVE_NOISE)):
+        return Check(name=LIVE, passed=True, message=message)
+    message += f" Its {short} is lower by more than noise and [gate] tolerance, {tolerance:.0%}."
+    return _failed(LIVE, message, excuse)
 
 
 def ranker(stats: RankStats | None, is_lost: bool) -> Check | None:
@@ -81,6 +80,12 @@ def decline(tonight: Quality, earlier: list[Quality], tolerance: float) -> Check
     if not passed:
         message += f" That is a fall by more than noise and [gate] tolerance, {tolerance:.0%}."
     return Check(name=DECLINE, passed=passed, message=message)
+
+
+def _failed(name: str, message: str, excuse: str | None) -> Check:
+    if excuse:
+        return Check(name=name, passed=None, message=f"{message} {excuse}")
+    return Check(name=name, passed=False, message=message)
 
 
 def _falls_short(quality: Quality, rival: Rival, share: float, noise: float) -> str | None:
