@@ -17,7 +17,7 @@ def read(file):
     "text",
     [
         "user_id,item_id\n1,007\n2,12\n9,5\n1,12\n1,007\n",
-        "\ufeffOur lists\r\n\r\nCustomer;SKU;Score\r\n1;12;0,9\r\n1;007;10,25\r\n2.0;12;1\r\n;;\r\n",
+        "\ufeffLists\r\n\r\nCustomer;SKU;Score\r\n1;12;0,9\r\n1;007;10,25\r\n2.0;12;1\r\n;;\r\n",
         "rank\tuser_id\titem_id\n10\t1\t12\n9\t1\t007\n1\t2\t12\n",
         "user_id,item_ids\n1,\"['007', '12']\"\n2,12\n3,\n",
         '{"user_id": 1, "item_ids": ["007", 12]}\n{"user_id": 2, "item_ids": [12]}\n',

@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.project import DAYS, day, Project, make_events, make_items
+from tests.project import DAYS, Project, day, make_events, make_items
 from tests.versions import copy_version
 from twotower.index.record import IndexRecord
+from twotower.release.gate import judge
 from twotower.serving.version import Version
 from twotower.steps import embed
 from twotower.version.arrow import map_batches, write_table
 from twotower.version.files import INDEX_RECORD
+from twotower.version.verdict import Limits
 
 
 def failed(project, version):
@@ -47,7 +49,7 @@ def test_a_nan_model_is_refused_and_cannot_be_forced(project, monkeypatch):
     assert "finite vectors: 240 of 240" in reply.err
     forced = project.cli("promote", reply["version"], "--force")
     assert forced.status == 1 and "cannot be served" in forced.err and project.live == live
-    assert b"Refused by the gate" in project.store.report(reply["version"])
+    assert b"Refused by the gate" in project.store.reports.page(reply["version"])
 
 
 def test_vectors_under_the_wrong_ids_are_refused_until_forced(project, monkeypatch):
@@ -124,7 +126,7 @@ def test_an_index_that_misses_its_recall_is_refused(project, monkeypatch):
     assert "index" in failed(project, project.cli("reembed")["version"])
 
 
-def test_a_small_shops_worse_version_goes_out_first_and_after_that_only_by_force(
+def test_a_small_shops_worse_version_goes_out_only_while_nothing_is_live(
     spark, tmp_path, monkeypatch
 ):
     def backwards(version, requests, honest=Version.recommend_batch):
@@ -139,11 +141,11 @@ def test_a_small_shops_worse_version_goes_out_first_and_after_that_only_by_force
     first = project.cli("run", "--as-of", day(DAYS - 2))
     assert first["outcome"] == "promoted" and 75 < first["quality"]["users"] < 160
     assert f"Promoted {project.live}. It is worse than the best baseline" in first.err
-    assert project.cli("reembed")["outcome"] == "promoted"
-
     second = project.cli("run", "--as-of", day(DAYS - 1))
     assert failed(project, second["version"]) == {"best baseline"}
+
+    # Judged again once it has been forced, it stands for the next night of its kind.
     project.cli("promote", second["version"], "--force")
-    third = project.cli("run", "--as-of", day(DAYS))
-    assert third["outcome"] == "promoted" and "accepted when an earlier version" in third.err
-    assert project.store.verdict(project.live).quality.accepted
+    verdict = judge(project.store, project.live, project.live, Limits(tolerance=0.05, shift=0.2))
+    [check] = (check for check in verdict.checks if check.name == "best baseline")
+    assert check.passed is None and verdict.quality.accepted

@@ -90,7 +90,9 @@ def backtest(
             parts.append(part)
             notes += file_notes
 
-        segments = (score_part(part, users, items, (NAME, ours), rivals, KS) for part in parts)
+        # A file of very short lists is also compared at their own length.
+        ks = sorted({*KS, *(r.length for r in rivals if r.length and r.length < min(KS))})
+        segments = (score_part(part, users, items, (NAME, ours), rivals, ks) for part in parts)
         return Evaluation(
             hidden_from=hidden.start,
             last_event=hidden.last_event,
@@ -99,7 +101,7 @@ def backtest(
             visible_events=stats.events.count,
             hidden_events=hidden.events,
             new_users=hidden.new_users,
-            overall=compare(NAME, ours, rivals, [user.target_ids(items) for user in users], KS),
+            overall=compare(NAME, ours, rivals, [user.target_ids(items) for user in users], ks),
             segments=list(filter(None, segments)),
             notes=notes,
         )
@@ -192,7 +194,7 @@ def _from_file(
     if missing := int((~has_list).sum()):
         notes.append(f"{name} has no list for {missing:,} of the scored users. They count as 0.")
     if length < K:
-        notes.append(f"{name} has at most {length} items a user, and is not judged beyond.")
+        notes.append(f"{name} has at most {length} items a user. No lead at a higher k counts.")
     unknown = items.rows([item for ids in lists for item in ids]) < 0
     if unknown.sum() > WORTH_A_NOTE * len(unknown):
         notes.append(f"{unknown.mean():.0%} of the item ids in {name} are not in the catalogue.")

@@ -17,7 +17,7 @@ class RivalLists:
     description: str
     lists: ItemLists
     length: int | None = None
-    """Set if its lists were cut short. A lead at a greater k is then no lead, and is unmeasured."""
+    """Set if its lists were cut short. A lead over it at a greater k then counts as unmeasured."""
 
     def of_users(self, users: Sequence[int]) -> "RivalLists":
         return replace(self, lists=[self.lists[user] for user in users])
@@ -37,7 +37,8 @@ def compare(
         theirs = measure(rival.lists, targets, ks)
         lead = {metric: estimate(ours[metric] - theirs[metric], weights) for metric in ours}
         for metric in lead:
-            if rival.length and int(metric.partition("@")[2]) > rival.length:
+            is_longer = rival.length and int(metric.partition("@")[2]) > rival.length
+            if is_longer and lead[metric].value >= 0:
                 lead[metric] = lead[metric].model_copy(update={"noise": None})
         scored.append(
             Rival(
