@@ -86,6 +86,6 @@ def promote_param() -> Param:
         True,
         type="boolean",
         title="Go live if it passes (promote)",
-        description_md="Turn this off to build and judge a version, and leave the live one as it is. "
+        description_md="Turn this off to build and judge a version, and leave the live one. "
         "`twotower promote VERSION` can release it later.",
     )

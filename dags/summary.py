@@ -45,7 +45,7 @@ def closing_line(ending: Ending) -> str:
         command = "`twotower status`"
     if failed and not (outcome and outcome.outcome == "refused"):
         what = f"Failed in {failed}. {what}"
-        command = f"read the log of {failed}, fix the cause, and clear the task"
+        command = f"read the log of {failed}, fix the cause, and clear from there on"
     return f"{what} Live: {ending.live}. Next: {command}."
 
 

@@ -168,7 +168,7 @@ def test_a_run_that_is_cleared_after_its_export_failed_exports(project, built, r
     (project.folder / "exports").write_text("a file, where the folder should be")
     failed = run_dag(project)
     assert (failed.state, failed.tasks["export"], project.live) == ("failed", "failed", built)
-    assert failed.note.startswith(f"Failed in `export`. Promoted {built}.")
+    assert failed.note.startswith(f"Failed in `export` and `prune`. Promoted {built}.")
     (project.folder / "exports").unlink()
     again = run_dag(project)
     assert (again.state, again.tasks["export"], again.events) == ("success", "success", [])
