@@ -36,7 +36,7 @@ def plan_of(name, day=1, **changes):
 
 
 def stats_of(**events):
-    nothing = {"on_listed_items": 1, "left_out": {}, "users_by_hour": {}}
+    nothing = {"on_listed_items": 1, "left_out": {}}
     events = {"count": 1, "first_time": 0, "last_time": 0} | nothing | events
     index = {"kind": "exact", "lists": 1, "bytes": 0, "k": 1, "target": 1, "recall": 1, "curve": []}
     return Stats(

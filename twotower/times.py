@@ -37,6 +37,10 @@ def to_micros(moment: datetime) -> int:
     return int((moment - EPOCH) // MICROSECOND)
 
 
+def from_micros(time: int) -> datetime:
+    return EPOCH + time * MICROSECOND
+
+
 def parse_time(field: str, value: Any, zone: tzinfo = UTC) -> int:
     """A time that a caller gave for `field`, in epoch microseconds.
 

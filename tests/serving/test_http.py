@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -9,7 +10,7 @@ import psutil
 import pytest
 from fastapi.testclient import TestClient
 
-from tests.project import TWOTOWER, Project
+from tests.project import DAYS, TWOTOWER, Project, day, events_before
 from tests.servers import free_ports, running, wait_for
 from tests.versions import release
 from twotower import Retriever
@@ -71,6 +72,18 @@ def test_it_starts_before_a_release_and_fails_no_request_across_swaps(second_nig
 def client(first_night):
     with TestClient(create_app(first_night.config.store)) as client:
         yield client
+
+
+def test_the_age_to_alert_on_is_that_of_the_newest_event(client, first_night):
+    newest = events_before(day(DAYS - 5)).timestamp.max()
+    age = pytest.approx(time.time() - newest.timestamp(), abs=20)
+    health, [status] = client.get("/health").json(), first_night.cli("status")["versions"]
+    for found in (health, status):
+        assert (found["newest_event"], found["event_age_seconds"]) == (f"{newest:%FT%TZ}", age)
+    lines = client.get("/metrics").text.splitlines()
+    metrics = dict(line.rsplit(" ", 1) for line in lines)
+    older_by = float(metrics["twotower_event_age_seconds"]) - float(metrics["twotower_age_seconds"])
+    assert older_by == pytest.approx(86400 - newest.timestamp() % 86400, abs=1)
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,10 @@ def main(args: argparse.Namespace) -> None:
         print(json.dumps(state | {"unfinished": building, "log": log}))
         return
     print(f"Live: {head.live or 'nothing yet. `twotower run` builds the first version.'}")
+    for v in versions:
+        if v["version"] == head.live and v["newest_event"]:
+            hours = v["event_age_seconds"] / 3600
+            print(f"Its newest event: {v['newest_event']}, {hours:,.0f} hours ago")
     if head.on_hold:
         print(f"On hold: {ON_HOLD}.")
     if versions:
@@ -49,13 +53,15 @@ def main(args: argparse.Namespace) -> None:
 
 def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
     from twotower.errors import TwoTowerError
-    from twotower.times import iso
+    from twotower.times import from_micros, iso, now
 
     row = {"version": name, "path": store.path(name)}
     try:
         manifest = store.manifest(name)
     except TwoTowerError as error:
-        unknown = dict.fromkeys(("as_of", "built", "kind", "items"))
+        unknown = dict.fromkeys(
+            ("as_of", "built", "kind", "items", "newest_event", "event_age_seconds")
+        )
         return row | unknown | {"state": str(error).partition("\n")[0]}
     verdict = store.verdict(name)
     if name == head.live:
@@ -66,11 +72,14 @@ def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
         state = f"refused: {', '.join(check.name for check in verdict.failed)}"
     else:
         state = "kept"
+    newest_event = from_micros(manifest.stats.prepare.events.last_time).replace(microsecond=0)
     return row | {
         "as_of": iso(manifest.plan.as_of),
         "built": iso(manifest.sealed_at),
         "kind": manifest.plan.kind,
         "items": manifest.stats.prepare.catalog.items,
+        "newest_event": iso(newest_event),
+        "event_age_seconds": round((now() - newest_event).total_seconds()),
         "state": state,
     }
 

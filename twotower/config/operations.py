@@ -9,7 +9,9 @@ class Gate(Section):
     tolerance: float = Field(default=0.05, ge=0, le=1)
     """The share of the live version's recall that a candidate may lose, beyond noise."""
     shift: float = Field(default=0.2, ge=0, le=1)
-    """How far the catalogue's size, a column's filled share or the rows left out may move."""
+    """The share that the input may lose: of a day's users, the items, or a column's values."""
+    lag_hours: NonNegativeInt = 0
+    """How long before the as-of's midnight, in UTC, the log may always end."""
 
 
 class Prune(Section):

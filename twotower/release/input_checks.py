@@ -1,82 +1,97 @@
-"""Which checks of its input a candidate faces."""
+"""Which checks of its input a candidate faces.
 
-from contextlib import suppress
+Input is judged by what its own log shows, and by the days, users and items that it has in common
+with the live version's. A difference that the config asks for is no sign of bad input.
+"""
 
-import numpy as np
-
-from twotower.release.checks import inputs, last_day
+from twotower.release.checks import catalog, last_day, past
+from twotower.release.checks.evidence import Evidence
+from twotower.release.checks.project import same_project
 from twotower.release.decision import is_overtaken
-from twotower.serving.version import Version, open_version
-from twotower.version.manifest import Manifest
+from twotower.serving.version import Version
 from twotower.version.plan import Plan
 from twotower.version.store import UNUSABLE, Store
 from twotower.version.verdict import Check, Limits
 
-SAMPLED_USERS = 2000
-EARLIER_VERSIONS = 4  # whose logs show how late the input usually is
-
 
 def input_checks(store: Store, candidate: Version, live: str | None, limits: Limits) -> list[Check]:
-    new, old = store.manifest(candidate.name), store.plan_if_usable(live)
-    if not old or old.as_of > new.plan.as_of:
+    """None with nothing live, and none for a backfill: old data is fine then."""
+    plan = store.plan_if_usable(live)
+    if not plan or plan.as_of > candidate.plan.as_of:
         return []
-    if not _same_types(old, new.plan):
-        return _checks_across_types(store, new, live, limits.shift)
     try:
-        return _input_checks(store, candidate, open_version(store, old.version), limits.shift)
+        earlier = Evidence.of(store, plan.version)
     except UNUSABLE:
-        return []
+        message = f"The tables of {live} are damaged, so the input is not compared with its."
+        return [Check(name="input", passed=None, message=message)]
+    verdict = store.verdict(plan.version)
+    new = Evidence.of(store, candidate.name)
+    return compare(new, earlier, verdict.checks if verdict else [], limits)
 
 
-def _same_types(one: Plan, other: Plan) -> bool:
-    ours, theirs = one.spec.towers.events, other.spec.towers.events
-    return (ours.type, ours.types) == (theirs.type, theirs.types)
-
-
-def _checks_across_types(
-    store: Store, new: Manifest, live: str | None, limit: float
-) -> list[Check]:
-    """Other types rightly change which events are kept, but say nothing of the catalogue."""
-    old = store.plan_if_usable(live)
-    if (
-        not old
-        or _same_types(old, new.plan)
-        or old.as_of > new.plan.as_of
-        or is_overtaken(new.plan, old)
-    ):
-        return []
-    return inputs.catalog_checks(
-        new.stats.prepare, store.manifest(old.version).stats.prepare, limit
-    )
-
-
-def _input_checks(store: Store, candidate: Version, live: Version, limit: float) -> list[Check]:
-    """A difference that the config asks for is no sign of bad input, and is not judged."""
-    new, old = store.manifest(candidate.name), store.manifest(live.name)
-    ours, theirs = candidate.spec.towers.events, live.spec.towers.events
+def compare(new: Evidence, live: Evidence, live_checks: list[Check], limits: Limits) -> list[Check]:
+    """`live_checks` are those that the live version faced."""
     checks = []
-    if ours.where == theirs.where:
-        earlier = map(last_day.HourlyUsers.of, _with_predecessors(store, old))
-        checks.append(last_day.last_day(last_day.HourlyUsers.of(new), earlier, limit))
-        if (ours.user, ours.window_days) == (theirs.user, theirs.window_days):
-            checks.append(inputs.history(new, old, _users_still_known(candidate, live), limit))
+    if new.plan.night != live.plan.night:  # or else it is a re-embed, with the same events
+        lag = max(limits.lag_hours, _accepted_lag(live, live_checks))
+        checks += [
+            last_day.last_day(new, lag, limits.shift),
+            last_day.rows_left_out(new, live, limits.shift),
+            same_project(new, live, _same_rows(new.plan, live.plan)),
+            *_checks_of_the_past(new, live, limits.shift),
+        ]
+    else:
+        lag = _accepted_lag(live, live_checks)
+        message = "The events are those of the live version."
+        checks.append(Check(name=last_day.LAST_DAY, passed=True, message=message, lag_hours=lag))
     # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
-    if not is_overtaken(new.plan, old.plan):
-        checks += inputs.catalog_checks(new.stats.prepare, old.stats.prepare, limit)
-        checks.append(inputs.left_out(new.stats.prepare.events, old.stats.prepare.events, limit))
+    if not is_overtaken(new.plan, live.plan):
+        checks += _checks_of_the_catalog(new, live, limits.shift)
     return checks
 
 
-def _with_predecessors(store: Store, live: Manifest) -> list[Manifest]:
-    manifests = [live]
-    with suppress(*UNUSABLE):
-        while len(manifests) < EARLIER_VERSIONS and (previous := manifests[-1].plan.catalog_base):
-            manifests.append(store.manifest(previous))
-    return manifests
+def _accepted_lag(live: Evidence, checks: list[Check]) -> int:
+    """A version whose lag was never judged, such as a store's first, sets it."""
+    lags = (check.lag_hours for check in checks if check.lag_hours is not None)
+    return next(lags, last_day.lag_hours(live))
 
 
-def _users_still_known(candidate: Version, live: Version) -> np.ndarray:
-    """For a sample of the live version's users with events: whether the candidate has them."""
-    sample = range(min(SAMPLED_USERS, len(live.users)))  # they are in the order of their hashes
-    active = np.flatnonzero([len(live.users.history(row).rows) for row in sample])
-    return candidate.users.ids.rows(live.users.ids.names(active)) >= 0
+def _same_rows(new: Plan, live: Plan) -> bool:
+    """Whether both configs keep the same rows of a log, at the same times."""
+    ours, theirs = new.spec.towers.events, live.spec.towers.events
+    names = "where", "type", "time", "time_format", "timezone"
+    return (
+        all(getattr(ours, name) == getattr(theirs, name) for name in names)
+        and ours.types.keys() == theirs.types.keys()
+        and bool(new.inputs.catalog) == bool(live.inputs.catalog)
+    )
+
+
+def _checks_of_the_past(new: Evidence, live: Evidence, shift: float) -> list[Check]:
+    ours, theirs = new.plan.spec.towers.events, live.plan.spec.towers.events
+    if not _same_rows(new.plan, live.plan) or ours.user != theirs.user:
+        return []
+    both = past.Overlap.of(new, live, shift)
+    checks = [
+        past.history(new, live, shift),
+        past.known_users(both, shift),
+        past.returning_users(both),
+    ]
+    if ours.item == theirs.item:
+        checks += [past.past_days(both, shift), past.known_items(both, shift)]
+    return checks
+
+
+def _checks_of_the_catalog(new: Evidence, live: Evidence, shift: float) -> list[Check]:
+    ours, theirs = new.plan.spec, live.plan.spec
+    has_catalogs = new.plan.inputs.catalog and live.plan.inputs.catalog
+    if not has_catalogs or ours.towers.events.item != theirs.towers.events.item:
+        return []
+    checks = [
+        catalog.catalog_size(new, live, shift),
+        catalog.listed_items(new, live),
+        catalog.filled_columns(new, live, shift),
+    ]
+    if (ours.decimal, ours.encoding) == (theirs.decimal, theirs.encoding):
+        checks.append(catalog.filter_columns(new, live, shift))
+    return checks

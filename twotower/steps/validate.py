@@ -12,7 +12,7 @@ def validate(run: Run) -> Verdict:
 
 def validate_against(run: Run, live: str | None) -> Verdict:
     store, version = run.store, run.plan.version
-    limits = Limits(tolerance=run.config.gate.tolerance, shift=run.config.gate.shift)
+    limits = Limits(**run.config.gate.model_dump())
     verdict = store.verdict(version)
     if not verdict or _is_outdated(verdict, run, limits, live):
         # Imported only here, so that a run with nothing left to do does not load torch.

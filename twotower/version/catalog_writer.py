@@ -39,8 +39,6 @@ def write_catalog(items: DataFrame, folder: Folder) -> CatalogStats:
     tests = {"listed": F.lit(True)}
     for each, kind in types.items():
         tests[f"filled {each.stored}"] = _is_filled(column(each.stored), kind)
-        if each.role is Role.FILTER and kind in (T.BooleanType(), T.DoubleType()):
-            tests[f"true {each.stored}"] = column(each.stored).cast("double") != 0
     written = Observation()
     in_key_order(keyed, "item_id", parts).select(
         (first_rows[F.spark_partition_id()] + within_part).cast("int").alias("row"),
@@ -69,6 +67,5 @@ def _describe(each: InputColumn, kind: T.DataType, shares: dict[str, float]) -> 
         role=each.role,
         name=each.name,
         filled_share=filled,
-        true_share=shares.get(f"true {each.stored}"),
         type=COLUMN_TYPES[element] if has_type else None,
     )

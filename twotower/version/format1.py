@@ -115,6 +115,8 @@ def _spec(settings: Json, revisions: dict[str, str]) -> Json:
         "timezone": catalog.get("timezone", "UTC"),
         "exclude_seen": settings["serve"]["exclude_seen"],
         "candidates": rank["candidates"] if rank else 500,
+        "decimal": catalog.get("decimal"),
+        "encoding": catalog.get("encoding", "utf-8"),
     }
 
 
@@ -131,7 +133,6 @@ def _stats(facts: Json) -> Json:
     events = old | {
         "count": old["events"],
         "on_listed_items": old["events_on_listed"],
-        "users_by_hour": old["activity"],
     }
     columns = [_column_stats(column, old) for column in input_columns(old["filled"])]
     catalog = {"rows": old["rows"], "items": old["items"], "columns": columns}
@@ -143,6 +144,5 @@ def _column_stats(column: InputColumn, old: Json) -> Json:
     has_type = column.role is Role.FILTER and filled
     return column._asdict() | {
         "filled_share": filled,
-        "true_share": old["true"].get(column.stored),
         "type": FILTER_TYPES.get(old["types"][column.stored]) if has_type else None,
     }

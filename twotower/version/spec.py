@@ -19,6 +19,8 @@ class EventSelection(BaseModel, frozen=True):
     time: str
     where: dict[str, JsonValue]
     window_days: int | None
+    time_format: str | None = None
+    timezone: str = "UTC"
     type: str | None = None
     types: dict[str, float] = {}
     """Each type's weight. Events of any other type were left out."""
@@ -69,6 +71,9 @@ class Spec(BaseModel, frozen=True):
     """For a request that does not say. A list has the types that rule an item out."""
     candidates: int
     """How many retrieved items ranking and diversity choose from. A request may say otherwise."""
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    """With `decimal`: how the catalogue's values were read."""
 
     @property
     def types(self) -> EventTypes:

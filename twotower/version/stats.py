@@ -13,8 +13,6 @@ class ColumnStats(BaseModel, frozen=True):
     role: Role
     name: str
     filled_share: float
-    true_share: float | None = None
-    """For a filter of booleans or numbers: the share that is true, or not 0."""
     type: ColumnType | None = None
     """For a filter: its type, unless no value has shown it yet."""
 
@@ -35,6 +33,13 @@ class CatalogStats(BaseModel, frozen=True):
 DUPLICATE, GUEST = "duplicate", "guest or bot"
 
 
+class DayStats(BaseModel, frozen=True):
+    """The distinct rows of one day of the log: its events, and those that could not be used."""
+
+    rows: int
+    unusable: int
+
+
 class EventStats(BaseModel, frozen=True):
     """The events that the version holds. Times are epoch microseconds."""
 
@@ -46,8 +51,8 @@ class EventStats(BaseModel, frozen=True):
     """The user ids that were not taken for one person. Their events are left out."""
     first_time: int
     last_time: int
-    users_by_hour: dict[int, int]
-    """Roughly how many users were active in each hour of the last weeks. Hours count from 1970."""
+    days: dict[int, DayStats] = {}
+    """The days of the last year that have rows, counted from 1970. Format 1 has none."""
 
 
 class PrepareStats(BaseModel, frozen=True):

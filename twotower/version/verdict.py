@@ -14,6 +14,7 @@ class Limits(BaseModel, frozen=True):
 
     tolerance: float
     shift: float
+    lag_hours: int = 0
 
 
 class Check(BaseModel, frozen=True):
@@ -21,6 +22,8 @@ class Check(BaseModel, frozen=True):
     passed: bool | None
     """None where there was too little to judge by."""
     message: str
+    lag_hours: int | None = None
+    """Of the check `last day`: the lag that later nights may have, once this version is live."""
 
 
 class Verdict(BaseModel, frozen=True):

@@ -1,105 +1,95 @@
-"""The check that the log's last day is complete, by the usual traffic of that weekday.
+"""The checks of the log's newest events, by what the same log shows before them.
 
-Every time in this file is a whole hour, counted from 1970.
+A quiet day is no fault: nothing tells a real fall in traffic from a thin delivery.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+import numpy as np
 
-from twotower.release.checks.inputs import FEW
-from twotower.times import HOUR, iso, to_micros
-from twotower.version.manifest import Manifest
+from twotower.release.checks.evidence import FEW, USUAL_DAYS, Evidence, date
+from twotower.times import DAY, HOUR, from_micros, iso
 from twotower.version.verdict import Check
 
-DAY, WEEK = 24, 168
-EARLY_START = 2  # a run that starts up to this much earlier than yesterday's is still a day later
-WEEKS = 4  # of the same weekday, to compare a day with
+LAST_DAY = "last day"
+WEEK = 7 * 24  # hours
+WEEKEND = 2  # days
+MEMORY = 400 * 24  # hours in which earlier gaps count, so that last year's holidays do
+SAME_TIME_OF_DAY = 3  # hours, either way
 
 
-@dataclass
-class HourlyUsers:
-    """How many users were active in each hour of a version's last weeks."""
+class UsualTraffic:
+    """How many visits some hours would hold, going by the same hours of the log's last weeks.
 
-    users: dict[int, int]
-    first: int
-    """The hour of the log's first event."""
-    last: int
-    as_of: int
-
-    @classmethod
-    def of(cls, manifest: Manifest) -> "HourlyUsers":
-        events, as_of = manifest.stats.prepare.events, to_micros(manifest.plan.as_of)
-        hours = (time // HOUR for time in (events.first_time, events.last_time, as_of))
-        return cls(events.users_by_hour, *hours)
-
-    def between(self, start: int, end: int) -> int:
-        return sum(self.users.get(hour, 0) for hour in range(start, end))
-
-    def same_weekdays(self, end: int) -> list[int]:
-        """The ends of this log's last days that lie whole weeks before the day ending at `end`."""
-        latest = end - WEEK * max(1, -((self.as_of - end) // WEEK))
-        return [e for e in range(latest, latest - WEEKS * WEEK, -WEEK) if e - DAY >= self.first]
-
-    def quietest(self, end: int) -> int:
-        """The traffic of the quietest of those days."""
-        return min((self.between(e - DAY, e) for e in self.same_weekdays(end)), default=0)
-
-    def share_in_last_hours(self, end: int, hours: int) -> float:
-        """The smallest share of one of those days' traffic that came in its last hours."""
-        shares = []
-        for e in self.same_weekdays(end):
-            tail = self.between(e - hours, e)
-            shares.append(tail / self.between(e - DAY, e) if tail >= FEW else 0)
-        return min(shares, default=0)
-
-
-def missing_share(log: HourlyUsers, end: int, usual: HourlyUsers) -> float:
-    """How much of the day before `end` is missing: it stops early, or is under half as busy."""
-    if (quietest := usual.quietest(end)) < FEW:
-        return 0
-    cut_short = usual.share_in_last_hours(end, min(DAY, max(0, end - log.last - 1)))
-    return max(cut_short, 1 - 2 * log.between(end - DAY, end) / quietest)
-
-
-def last_day(new: HourlyUsers, earlier: Iterable[HourlyUsers], limit: float) -> Check:
-    """`earlier` is the live version and those before it.
-
-    Input often arrives late, and a constant delay is accepted. Input that has stopped is not.
-    Say that the log has always ended 26 hours before the as-of. Then every as-of is moved back by
-    the whole day, and the day before it may lack what its last 2 hours usually hold, plus `limit`.
+    A log that is shorter than a week goes by its days.
     """
-    logs = list(earlier)
-    # The whole days by which every earlier log was late are not expected of this one either.
-    delay = min(log.as_of - log.last - 1 for log in logs) // DAY * DAY
-    new, live, *before = (replace(log, as_of=log.as_of - delay) for log in (new, *logs))
-    # The remaining hours of delay are read from the newest log that has events in its last day.
-    # In another, such as one that ends on a holiday, the gap is no delay.
-    open_day = next((log for log in (live, *before) if log.as_of - log.last <= DAY), live)
-    whole_days = (new.as_of - live.as_of + EARLY_START) // DAY * DAY
-    # Two days are tried, each beside the live version's own: the day that ends at the live
-    # version's time of day, and the last whole UTC day, which is the one that hourly runs move.
-    ends = [
-        (min(new.as_of, live.as_of + whole_days), live.as_of),
-        (new.as_of // DAY * DAY, live.as_of // DAY * DAY),
-    ]
-    for end, live_end in ends:
-        open_day_end = open_day.as_of - (live.as_of - live_end)
-        hours_late = min(DAY, max(0, open_day_end - open_day.last - 1)) % DAY
-        usually_missing = live.share_in_last_hours(end, hours_late)
-        allowed = limit + max(usually_missing, missing_share(live, live_end, live))
-        # A whole day with no events is refused even if such a night was forced through before.
-        stopped = end > live_end and new.last < end - DAY and live.quietest(end) >= FEW
-        if refused := stopped or missing_share(new, end, live) > allowed:
-            break
+
+    def __init__(self, hours: np.ndarray) -> None:
+        end = hours[-1] + 1
+        self.period = WEEK if end - hours[0] >= WEEK else 24
+        periods = max(1, min(end - hours[0], USUAL_DAYS * 24) // self.period)
+        self._start = end - periods * self.period
+        visits = np.bincount(hours[hours >= self._start] - self._start).reshape(periods, -1)
+        # [periods, hours + 1]: each period's visits before each of its hours.
+        self._before = np.pad(visits[visits.any(1)].cumsum(1), [(0, 0), (1, 0)])
+        self.per_day = float(np.median(self._before[:, -1])) * 24 / self.period
+
+    def between(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+        return np.median(self._up_to(ends) - self._up_to(starts), axis=0)
+
+    def _up_to(self, hours: np.ndarray) -> np.ndarray:
+        whole, rest = np.divmod(hours - self._start, self.period)
+        return whole * self._before[:, -1:] + self._before[:, rest]
+
+
+def lag_hours(log: Evidence) -> int:
+    """From the log's end to the midnight before its as-of, so that any run of one day agrees."""
+    return max(0, log.as_of // DAY * DAY - log.end) // HOUR
+
+
+def last_day(log: Evidence, accepted_lag: int, shift: float) -> Check:
+    """Whether the log has stopped.
+
+    A gap is measured by the visits that its hours usually hold, so a night or a Sunday on which
+    the shop is shut counts for nothing. The gap at the log's end may exceed the log's own gaps by
+    `shift` of a day. Only those that began at the same time of day count: a holiday begins at
+    closing time, and is no excuse for a day that ends at noon.
+    """
+    usual, late = UsualTraffic(log.hours), max(0, lag_hours(log) - accepted_lag)
+    active = np.unique(log.hours[log.hours >= log.hours[-1] - MEMORY])
+    starts, ends = active + 1, np.append(active[1:], active[-1] + 1 + late)
+    gaps = usual.between(starts, ends)
+    alike = (starts - starts[-1] + SAME_TIME_OF_DAY) % 24 <= 2 * SAME_TIME_OF_DAY
+    missing, longest = gaps[-1], gaps[:-1][alike[:-1]].max(initial=0)
+    unseen_weekend = 0 if usual.period == WEEK else WEEKEND
+    passed = missing - longest <= max(FEW, (shift + unseen_weekend) * usual.per_day)
+
+    message = f"The events end by {iso(from_micros(log.end))}"
+    message += f", and a lag of {accepted_lag:,} hours is accepted." if accepted_lag else "."
+    if late:
+        message += (
+            f" The {late:,} hours that are missing usually hold {missing / usual.per_day:.1f} days'"
+            f" traffic, and the log's longest such gap held {longest / usual.per_day:.1f}."
+        )
+    if not passed:
+        message += " If the input is always this late, set lag_hours in [gate]."
+    # A lag that has ended is not accepted again, and one that fails can go live only by force.
+    kept_lag = min(lag_hours(log), accepted_lag) if passed else lag_hours(log)
+    return Check(name=LAST_DAY, passed=bool(passed), message=message, lag_hours=kept_lag)
+
+
+def rows_left_out(new: Evidence, live: Evidence, shift: float) -> Check:
+    """The newest whole day, beside the worst of the last week of which the live version has rows.
+
+    Both are read from tonight's log, so no change of the config comes between them.
+    """
+    days = {d: rows for d, rows in new.stats.prepare.events.days.items() if d < new.as_of // DAY}
+    known = sorted(d for d in days if d * DAY < live.end and d < live.as_of // DAY)[-7:]
+    if not known:
+        return Check(name="rows left out", passed=None, message="There are no days to compare.")
+    newest, usual = days[max(days)], max(days[day].unusable / days[day].rows for day in known)
     return Check(
-        name="last day",
-        passed=not refused,
-        message=f"In the day before {_time(end)}, the active users of each hour add up to "
-        f"{new.between(end - DAY, end):,}. On that weekday they have been at least "
-        f"{live.quietest(end):,}. The last event is before {_time(new.last + 1)}.",
+        name="rows left out",
+        passed=newest.unusable - usual * newest.rows <= max(FEW, shift * newest.rows),
+        message=f"On {date(max(days) * DAY)}, {newest.unusable / newest.rows:.0%} of the rows have "
+        f"no user, or an unknown item or type. In the live version's last week, at most "
+        f"{usual:.0%} of a day's did.",
     )
-
-
-def _time(hour: int) -> str:
-    return iso(datetime.fromtimestamp(hour * 3600, UTC))

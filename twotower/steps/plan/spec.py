@@ -23,6 +23,8 @@ def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:
             user=events.user,
             item=events.item,
             time=events.time,
+            time_format=events.time_format,
+            timezone=events.timezone,
             where=events.model_dump(mode="json")["where"],
             window_days=events.window_days,
             type=events.type,
@@ -50,6 +52,8 @@ def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:
         timezone=catalog.timezone if catalog else "UTC",
         exclude_seen=settings.exclude_seen,
         candidates=(settings.rank or Rank()).candidates,
+        decimal=catalog.decimal if catalog else None,
+        encoding=catalog.encoding if catalog else "utf-8",
     )
 
 

@@ -20,6 +20,7 @@ from twotower.steps.prepare.events import (
 )
 from twotower.steps.prepare.guests import find_guests
 from twotower.steps.prepare.inputs import read_catalog, read_events, read_users
+from twotower.steps.prepare.missed import with_missed_items
 from twotower.steps.prepare.renumber import renumber_sequences
 from twotower.store.folder import Folder
 from twotower.tables.files import check_unchanged
@@ -68,6 +69,7 @@ def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
         if plan.warm_start:  # which is then the catalogue's base too
             sequences = _stored_table(run, plan.warm_start, files.SEQUENCES, scratch)
             trained = trained_events(sequences, previous)
+        previous = with_missed_items(run, previous, events, scratch / "missed")
     if settings.catalog:
         listed = _read_catalog(run, scratch)
     else:

@@ -8,12 +8,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from twotower.spark import column
-from twotower.times import HOUR, to_micros
+from twotower.times import DAY, to_micros
 from twotower.version.sequences import EVENT_COLUMNS, Sequences
-from twotower.version.stats import DUPLICATE, GUEST, EventStats
+from twotower.version.stats import DUPLICATE, GUEST, DayStats, EventStats
 
-# The gate compares the last day with the same weekday of the four weeks before.
-RECENT_HOURS = 36 * 24
+RECENT_DAYS = 366  # whose rows are counted one day at a time, for the gate
 
 
 def trained_events(sequences: DataFrame, catalog: DataFrame) -> DataFrame:
@@ -62,34 +61,38 @@ def describe_events(matched: DataFrame, as_of: datetime, guests: list[str]) -> E
     }
     if "type" in matched.columns:
         left_out["type not in [events] types"] = has_user & has_item & ~has_type
-    is_guest = F.col("user_id").isin(guests)
+    is_guest, unusable = F.col("user_id").isin(guests), ~kept
     left_out[GUEST], kept = kept & is_guest, kept & ~is_guest
     rows_left_out = {reason: F.when(test, F.col("copies")) for reason, test in left_out.items()}
     rows_left_out[DUPLICATE] = F.when(kept, F.col("copies") - 1)
-    hour = F.floor(F.col("time") / HOUR)
-    recent_hour = F.when(hour >= to_micros(as_of) // HOUR - RECENT_HOURS, hour)
-    hours = (
-        matched.groupBy(recent_hour.alias("hour"))  # all earlier hours make one group, of null
+    day = F.floor(F.col("time") / DAY)
+    recent_day = F.when(day >= to_micros(as_of) // DAY - RECENT_DAYS, day)
+    days = (
+        matched.groupBy(recent_day.alias("day"))  # all earlier days make one group, of null
         .agg(
             F.count_if(kept).alias("events"),
+            F.count_if(unusable).alias("unusable"),
             F.count_if(kept & F.col("listed")).alias("listed"),
             *(F.sum(rows).alias(reason) for reason, rows in rows_left_out.items()),
             F.min(F.when(kept, F.col("time"))).alias("first"),
             F.max(F.when(kept, F.col("time"))).alias("last"),
-            F.approx_count_distinct(F.when(kept, F.col("user_id")), 0.1).alias("users"),
         )
-        .orderBy("hour")
+        .orderBy("day")
         .collect()
     )
-    busy = [hour for hour in hours if hour["events"]]
-    if not any(hour["listed"] for hour in busy):
+    busy = [day for day in days if day["events"]]
+    if not any(day["listed"] for day in busy):
         return None
     return EventStats(
-        count=sum(hour["events"] for hour in busy),
-        on_listed_items=sum(hour["listed"] for hour in busy),
-        left_out={reason: sum(hour[reason] or 0 for hour in hours) for reason in rows_left_out},
+        count=sum(day["events"] for day in busy),
+        on_listed_items=sum(day["listed"] for day in busy),
+        left_out={reason: sum(day[reason] or 0 for day in days) for reason in rows_left_out},
         guests=guests,
-        first_time=min(hour["first"] for hour in busy),
-        last_time=max(hour["last"] for hour in busy),
-        users_by_hour={hour["hour"]: hour["users"] for hour in busy if hour["hour"] is not None},
+        first_time=min(day["first"] for day in busy),
+        last_time=max(day["last"] for day in busy),
+        days={
+            day["day"]: DayStats(rows=rows, unusable=day["unusable"])
+            for day in days
+            if day["day"] is not None and (rows := day["events"] + day["unusable"])
+        },
     )

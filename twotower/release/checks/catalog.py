@@ -1,0 +1,140 @@
+"""The checks of the catalogue, on the items that both versions list."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from twotower.columns import InputColumn, Role
+from twotower.release.checks.evidence import FEW, Evidence
+from twotower.version.sample import ItemSample
+from twotower.version.verdict import Check
+
+NEARLY_ALL = 0.9
+ROUNDING = 0.05  # two factors that differ by less are the same
+OTHER_SCALE = 3  # a factor that no sale or delivery applies to nearly every item
+
+
+def catalog_size(new: Evidence, live: Evidence, shift: float) -> Check:
+    items, before = new.stats.prepare.catalog.items, live.stats.prepare.catalog.items
+    return Check(
+        name="catalogue size",
+        passed=before - items <= max(FEW, shift * before),
+        message=f"The catalogue has {items:,} items; the live version has {before:,}.",
+    )
+
+
+def listed_items(new: Evidence, live: Evidence) -> Check:
+    """Whether most items were replaced while users still take them, as when ids change form."""
+    before = live.items.beside(new.items).keys
+    gone = 1 - np.isin(before, new.items.keys).mean() if len(before) else 0
+    listed, was_listed = new.last_day.listed.mean(), live.last_day.listed.mean()
+    return Check(
+        name="listed items",
+        passed=not (gone > 0.5 and was_listed - listed > 0.5),
+        message=f"{gone:.0%} of the live version's items have left the catalogue. {listed:.0%} of "
+        f"the last day's events are on listed items; in the live version, {was_listed:.0%}.",
+    )
+
+
+def filled_columns(new: Evidence, live: Evidence, shift: float) -> Check:
+    """Whether a column has gone empty, or has come to hold one value for every item."""
+    now, before = _common(new.items, live.items)
+    if len(now.keys) < FEW:  # then any items will do
+        now, before = new.items, live.items
+    found = []
+    for column, values, earlier in _columns(now, before):
+        shares = values.index.nunique() / len(now.keys), earlier.index.nunique() / len(before.keys)
+        if _fell(*shares, len(before.keys), shift):
+            found.append(_emptied(column.name, *shares))
+        elif constant := _became_constant(values, earlier):
+            found.append(f"{column.name} {constant}.")
+    images, had_images, rows = _with_image(new), _with_image(live), live.stats.prepare.catalog.rows
+    if images is not None and had_images is not None and _fell(images, had_images, rows, shift):
+        found.append(_emptied("An image that can be read", images, had_images))
+    message = " ".join(dict.fromkeys(found)) or "No column has gone empty or constant."
+    return Check(name="filled columns", passed=not found, message=message)
+
+
+def filter_columns(new: Evidence, live: Evidence, shift: float) -> Check:
+    """Whether a filter's values have another unit or spelling, which callers do not know of."""
+    found = []
+    for column, values, earlier in _columns(*_common(new.items, live.items)):
+        # A column that held one value for all, and now holds several, has been mended.
+        if column.role is not Role.FILTER or earlier.nunique() == 1 < values.nunique():
+            continue
+        earlier = earlier[earlier.index.isin(values.index)]
+        # Only the config changes a column's type. Times, such as of the last update, move freely.
+        if values.dtype != earlier.dtype or values.dtype.kind == "M" or len(earlier) < FEW:
+            continue
+        moved = _rescaled if values.dtype.kind == "f" else _respelt
+        if how := moved(values, earlier, shift):
+            found.append(f"{column.name} {how}.")
+    message = " ".join(found) or "No filter column has another unit or spelling."
+    return Check(name="filter columns", passed=not found, message=message)
+
+
+def _common(new: ItemSample, live: ItemSample) -> tuple[ItemSample, ItemSample]:
+    keys = np.intersect1d(new.keys, live.keys)
+    return new.only(keys), live.only(keys)
+
+
+def _columns(
+    new: ItemSample, live: ItemSample
+) -> Iterator[tuple[InputColumn, pd.Series, pd.Series]]:
+    for column, values in new.values.items():
+        if column in live.values:
+            yield column, values, live.values[column]
+
+
+def _fell(share: float, before: float, count: int, shift: float) -> bool:
+    """Whether a share of `count` things fell by more than `shift`, or all but vanished."""
+    return (before - share) * count >= FEW and (before - share > shift or share < before / 10)
+
+
+def _emptied(name: str, share: float, before: float) -> str:
+    return f"{name} is there for {share:.1%} of the items; in the live version, for {before:.1%}."
+
+
+def _with_image(version: Evidence) -> float | None:
+    image = version.stats.encode and version.stats.encode.image
+    return 1 - image.without / version.stats.prepare.catalog.rows if image else None
+
+
+def _became_constant(values: pd.Series, earlier: pd.Series) -> str | None:
+    """A flag may be true for every item, since that hides none of them."""
+    if values.empty or earlier.empty or values.dtype != earlier.dtype:
+        return None
+    [top] = values.mode()[:1].tolist()
+    others, before = (values != top).mean(), (earlier != top).mean()
+    if top is True or not _fell(others, before, len(earlier), shift=1):
+        return None
+    return f"is {top!r:.60} for {1 - others:.0%} of the items; it was for {1 - before:.0%}"
+
+
+def _rescaled(values: pd.Series, earlier: pd.Series, shift: float) -> str | None:
+    """Stock moves in both directions, and a sale spares some items. A new unit does neither."""
+    factors = values.groupby(level=0).mean() / earlier.groupby(level=0).mean()
+    factors = factors[np.isfinite(factors) & (factors != 0)]
+    if len(factors) < FEW:
+        return None
+    factor = factors.quantile(interpolation="nearest")
+    by_one_factor = np.isclose(factors, factor, rtol=ROUNDING) & (abs(factor - 1) > shift / 2)
+    ways = by_one_factor, factors > OTHER_SCALE, factors < 1 / OTHER_SCALE
+    if (share := max(way.mean() for way in ways)) < NEARLY_ALL:
+        return None
+    return f"is about {factor:.3g} times what it was, for {share:.0%} of the items"
+
+
+def _respelt(values: pd.Series, earlier: pd.Series, shift: float) -> str | None:
+    """Labels may move among the items, but not for nearly all, and common ones do not vanish."""
+    cells, before = (pd.MultiIndex.from_arrays([each.index, each]) for each in (values, earlier))
+    if (changed := 1 - before.isin(cells).mean()) >= NEARLY_ALL:
+        key = before[~before.isin(cells)][0][0]
+        old, new = (each[[key]].tolist()[0] for each in (earlier, values))
+        return f"has changed for {changed:.0%} of the items, as from {old!r:.60} to {new!r:.60}"
+    vanished = earlier[~earlier.isin(values)]
+    if earlier.dtype == bool or len(vanished) <= max(FEW, shift * len(earlier)):
+        return None
+    share, example = len(vanished) / len(earlier), vanished.mode()[0]
+    return f"no longer has the values that {share:.0%} of the items had, such as {example!r:.60}"
