@@ -18,6 +18,7 @@ from twotower.release.checks.evidence import Evidence
 from twotower.release.input_checks import compare
 from twotower.steps.plan.spec import spec_of
 from twotower.tables.files import InputFile
+from twotower.version.ids import keys_of
 from twotower.version.plan import Inputs
 from twotower.version.sample import sample_events, sample_items
 from twotower.version.stats import CatalogStats
@@ -27,7 +28,8 @@ CATALOG = {"text": ["title"], "filterable": ["price", "stock", "region", "sizes"
 
 
 def keys(ids):
-    return pd.util.hash_array(np.asarray(ids, object)).view(np.int64)
+    codes, distinct = pd.factorize(ids, use_na_sentinel=False)
+    return keys_of(list(map(str, distinct)))[codes]
 
 
 def days_of(events):
@@ -102,7 +104,10 @@ class Shop:
 
     def evidence(self, number, events, items):
         events = on_days(events, number - self.settings.get("window_days", 10**5), number)
-        events = events[["user_id", "item_id", "timestamp"]].drop_duplicates()
+        settings = Settings(events={"path": "/e"} | self.settings, catalog={"path": "/c"} | CATALOG)
+        spec, guests = spec_of(settings, {}), self.settings.get("guests", [])
+        events = events.assign(code=spec.types.codes(events.event) if spec.types else 0)
+        events = events[(events.code >= 0) & ~events.user_id.isin(guests)].drop_duplicates()
         folder = self.folder / uuid.uuid4().hex
         listed = keys(items.item_id)
         known = np.union1d(listed, self.live.events.items if self.live else listed)
@@ -111,14 +116,14 @@ class Shop:
         _write(folder / "sequences", _sequences(events[usable], known))
 
         by_day = (~usable).groupby(_micros(events) // 86_400_000_000).agg(["size", "sum"])
-        stats = stats_of(days=by_day.set_axis(["rows", "unusable"], axis=1).to_dict("index"))
+        days = by_day.set_axis(["rows", "unusable"], axis=1).to_dict("index")
+        stats = stats_of(days=days, guests=guests)
         catalog = CatalogStats(rows=len(known), items=len(items))
         stats = stats.model_copy(
             update={"prepare": stats.prepare.model_copy(update={"catalog": catalog})}
         )
-        settings = Settings(events={"path": "/e"} | self.settings, catalog={"path": "/c"} | CATALOG)
         inputs = Inputs(catalog=[InputFile(path="/c", size=1, stamp="")])
-        plan = plan_of(folder.name, number, spec=spec_of(settings, {}), inputs=inputs)
+        plan = plan_of(folder.name, number, spec=spec, inputs=inputs)
         return Evidence(plan, stats, sample_events(folder), sample_items(folder))
 
 
@@ -140,6 +145,7 @@ def _sequences(events, item_keys):
     user_keys, starts = np.unique(users[order], return_index=True)
     rows = item_keys.searchsorted(keys(events.item_id)).astype(np.int32)
     lists = {"items": rows, "times": times, "new": np.ones(len(events), bool)}
+    lists |= {"types": events.code.to_numpy(np.int8), "weights": np.ones(len(events), np.float32)}
     offsets = np.append(starts, len(events))
     columns = {name: pa.ListArray.from_arrays(offsets, each[order]) for name, each in lists.items()}
     return pa.table(columns | {"key": user_keys, "held": np.zeros(len(user_keys), np.int32)})

@@ -282,6 +282,22 @@ def test_what_the_config_asks_for_is_not_judged(shop):
         assert shop.night(64 + number, events[events.channel == channel]) == PASSES
 
 
+def test_other_types_are_judged_on_those_that_both_configs_name(shop):
+    shop.events["event"] = np.resize(["view", "view", "buy"], len(shop.events))
+    shop.settings = {"type": "event", "types": {"view": 1, "buy": 5}}
+    assert shop.night(35) == PASSES
+    shop.settings["types"] = {"buy": 1}
+    assert shop.night(36, without_days(shop.events, 20, 22)) == {"past days"}
+    assert shop.night(36) == PASSES
+
+
+def test_guests_may_be_named_and_taken_for_people_again(shop):
+    shop.events = pd.concat([shop.events[::100], shop.traffic(["0"], 3000, 0, 130)])
+    for night, guests in enumerate([[], ["0"], []], 60):
+        shop.settings["guests"] = guests
+        assert shop.night(night) == PASSES
+
+
 @pytest.mark.parametrize(
     "settings", [{}, {"user": "customer"}, {"window_days": 3}, {"where": {"channel": "web"}}]
 )

@@ -10,7 +10,7 @@ from pydantic import Field, FiniteFloat, PositiveInt, field_validator, model_val
 from pydantic_core import to_jsonable_python
 
 from twotower.columns import ColumnType
-from twotower.config.section import Location, Section
+from twotower.config.section import Location, Name, Section
 from twotower.errors import InputError
 from twotower.event_types import MAX_TYPES, type_name
 from twotower.where import parse_where
@@ -97,8 +97,9 @@ class Events(Source):
     """Keeps matching events only: by column, a value, a list, or lt, lte, gt, gte and ne."""
     window_days: PositiveInt | None = None
     """Reads only this many days before the as-of time; all of them by default."""
-    guests: list[str] | None = None
-    """User ids that are not one person, to leave out; by default those with far too many events."""
+    guests: list[Name] | None = None
+    """User ids that are not one person, to leave out beside those that have far too many events.
+    An empty list leaves none out."""
 
     @field_validator("types", mode="before")
     @classmethod

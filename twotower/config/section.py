@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo
 
 
 class Section(BaseModel):
@@ -29,3 +29,5 @@ def _from_config_file(location: str, info: ValidationInfo) -> str:
 
 
 Location = Annotated[str, AfterValidator(_from_config_file)]
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+"""An id or a type, which may be written as a number."""

@@ -31,19 +31,18 @@ def input_checks(store: Store, candidate: Version, live: str | None, limits: Lim
 
 def compare(new: Evidence, live: Evidence, live_checks: list[Check], limits: Limits) -> list[Check]:
     """`live_checks` are those that the live version faced."""
-    checks = []
-    if new.plan.night != live.plan.night:  # or else it is a re-embed, with the same events
-        lag = max(limits.lag_hours, _accepted_lag(live, live_checks))
-        checks += [
-            last_day.last_day(new, lag, limits.shift),
+    lag = _accepted_lag(live, live_checks)
+    if new.plan.night != live.plan.night:
+        same_types = new.plan.spec.types.names == live.plan.spec.types.names
+        checks = [
+            last_day.last_day(new, max(lag, limits.lag_hours), limits.shift),
             last_day.rows_left_out(new, live, limits.shift),
-            same_project(new, live, _same_rows(new.plan, live.plan)),
+            same_project(new, live, same_types and _same_rows(new.plan, live.plan)),
             *_checks_of_the_past(new, live, limits.shift),
         ]
-    else:
-        lag = _accepted_lag(live, live_checks)
+    else:  # a re-embed, which only hands the lag on
         message = "The events are those of the live version."
-        checks.append(Check(name=last_day.LAST_DAY, passed=True, message=message, lag_hours=lag))
+        checks = [Check(name=last_day.LAST_DAY, passed=True, message=message, lag_hours=lag)]
     # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
     if not is_overtaken(new.plan, live.plan):
         checks += _checks_of_the_catalog(new, live, limits.shift)
@@ -57,12 +56,12 @@ def _accepted_lag(live: Evidence, checks: list[Check]) -> int:
 
 
 def _same_rows(new: Plan, live: Plan) -> bool:
-    """Whether both configs keep the same rows of a log, at the same times."""
+    """Whether both configs keep the same rows of a log, at the same times, and of some type."""
     ours, theirs = new.spec.towers.events, live.spec.towers.events
-    names = "where", "type", "time", "time_format", "timezone"
+    names = "where", "time", "time_format", "timezone"
     return (
         all(getattr(ours, name) == getattr(theirs, name) for name in names)
-        and ours.types.keys() == theirs.types.keys()
+        and (not ours.type or (ours.type == theirs.type and bool(ours.types.keys() & theirs.types)))
         and bool(new.inputs.catalog) == bool(live.inputs.catalog)
     )
 
@@ -70,6 +69,9 @@ def _same_rows(new: Plan, live: Plan) -> bool:
 def _checks_of_the_past(new: Evidence, live: Evidence, shift: float) -> list[Check]:
     ours, theirs = new.plan.spec.towers.events, live.plan.spec.towers.events
     if not _same_rows(new.plan, live.plan) or ours.user != theirs.user:
+        return []
+    new, live = new.as_read_by(live), live.as_read_by(new)
+    if not (len(new.events) and len(live.events)):
         return []
     both = past.Overlap.of(new, live, shift)
     checks = [

@@ -13,6 +13,11 @@ from twotower.version.arrow import map_batches, write_table
 SEED = 42  # Spark's xxhash64
 
 
+def keys_of(ids: list[str]) -> np.ndarray:
+    hashes = [xxhash.xxh64_intdigest(text.encode(), SEED) for text in ids]
+    return np.array(hashes, np.uint64).view(np.int64)
+
+
 def write_ids(file: Path, keys: np.ndarray, ids: pa.ChunkedArray) -> None:
     """Half of each sorted key is enough, since a lookup compares the text anyway."""
     write_table(file, pa.table({"key": (keys >> 32).astype(np.int32), "id": ids}))

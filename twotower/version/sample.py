@@ -34,6 +34,8 @@ class EventSample:
     users: np.ndarray
     items: np.ndarray
     times: np.ndarray
+    types: np.ndarray
+    """The event's code in `EventTypes`."""
     listed: np.ndarray
     """Whether the event's item is in the catalogue."""
     last_key: int = LAST_KEY
@@ -47,9 +49,9 @@ class EventSample:
         return (self.last_key + 2**63 + 1) / 2**64
 
     def take(self, chosen: np.ndarray) -> "EventSample":
-        columns = self.users, self.items, self.times, self.listed
-        users, items, times, listed = (column[chosen] for column in columns)
-        return EventSample(users, items, times, listed, self.last_key)
+        columns = self.users, self.items, self.times, self.types, self.listed
+        users, items, times, types, listed = (column[chosen] for column in columns)
+        return EventSample(users, items, times, types, listed, self.last_key)
 
     def between(self, start: int, end: int) -> "EventSample":
         return self.take((start <= self.times) & (self.times < end))
@@ -90,13 +92,15 @@ def sample_events(version: Path) -> EventSample:
     parts, last_key = [], LAST_KEY
     for sequences in read_sequences(version / files.SEQUENCES, BATCH_ROWS):
         events = sequences.events()
-        parts.append(np.stack([sequences.keys[events.users], events.items, events.times]))
+        users = sequences.keys[events.users]
+        parts.append(np.stack([users, events.items, events.times, events.types]))
         if sum(part.shape[1] for part in parts) >= SAMPLED_EVENTS:
             last_key = int(sequences.keys[-1])
             break
-    users, rows, times = np.hstack(parts)
+    users, rows, times, types = np.hstack(parts)
     catalog = CatalogTable(version / files.CATALOG)
-    return EventSample(users, catalog.keys()[rows], times, catalog.listed()[rows], last_key)
+    items, listed = catalog.keys()[rows], catalog.listed()[rows]
+    return EventSample(users, items, times, types, listed, last_key)
 
 
 def sample_items(version: Path) -> ItemSample:

@@ -46,9 +46,11 @@ class EventStats(BaseModel, frozen=True):
     count: int
     on_listed_items: int
     left_out: dict[str, int]
-    """How many rows of the input were not usable, by the reason."""
+    """How many rows of the input were left out, by the reason."""
     guests: list[str] = []
     """The user ids that were not taken for one person. Their events are left out."""
+    unnamed_types: dict[str, int] = {}
+    """The commonest types that `[events] types` does not name, and how many rows each has."""
     first_time: int
     last_time: int
     days: dict[int, DayStats] = {}

@@ -1,12 +1,13 @@
 """What the checks of the input know about a version."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from twotower.times import DAY, HOUR, to_micros
 from twotower.version import files
+from twotower.version.ids import keys_of
 from twotower.version.plan import Plan
 from twotower.version.sample import EventSample, ItemSample, sample_events, sample_items
 from twotower.version.stats import Stats
@@ -28,6 +29,14 @@ class Evidence:
     def of(cls, store: Store, version: str) -> "Evidence":
         folder, manifest = store.fetch(version, [files.CATALOG, files.SEQUENCES])
         return cls(manifest.plan, manifest.stats, sample_events(folder), sample_items(folder))
+
+    def as_read_by(self, other: "Evidence") -> "Evidence":
+        """Without the other version's guests, and the types that it does not name."""
+        kept = ~np.isin(self.events.users, keys_of(other.stats.prepare.events.guests))
+        ours, theirs = self.plan.spec.types, other.plan.spec.types
+        if ours and theirs:
+            kept &= np.isin(self.events.types, ours.codes(theirs.names))
+        return self if kept.all() else replace(self, events=self.events.take(kept))
 
     @property
     def as_of(self) -> int:

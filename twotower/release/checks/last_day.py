@@ -64,7 +64,7 @@ def last_day(log: Evidence, accepted_lag: int, shift: float) -> Check:
 
     message = f"The events end by {iso(from_micros(log.end))}"
     message += f", and a lag of {accepted_lag:,} hours is accepted." if accepted_lag else "."
-    if late:
+    if missing:
         message += (
             f" The {late:,} hours that are missing usually hold {missing / usual.per_day:.1f} days'"
             f" traffic, and the log's longest such gap held {longest / usual.per_day:.1f}."

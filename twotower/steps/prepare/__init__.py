@@ -16,12 +16,14 @@ from twotower.steps.prepare.events import (
     describe_events,
     distinct_events,
     match_events,
+    of_people,
     trained_events,
 )
 from twotower.steps.prepare.guests import find_guests
 from twotower.steps.prepare.inputs import read_catalog, read_events, read_users
 from twotower.steps.prepare.missed import with_missed_items
 from twotower.steps.prepare.renumber import renumber_events
+from twotower.steps.prepare.types import check_heaviest_type, unnamed_types
 from twotower.store.folder import Folder
 from twotower.tables.files import check_unchanged
 from twotower.version import files
@@ -70,20 +72,25 @@ def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
             sequences = _stored_table(run, plan.warm_start, files.SEQUENCES, scratch)
             trained = trained_events(sequences, previous)
         previous = with_missed_items(run, previous, events, scratch / "missed")
+    rows, named_guests = distinct_events(events), plan.spec.towers.events.guests
     if settings.catalog:
-        listed = _read_catalog(run, scratch)
-    else:
-        listed, previous = events.select("item_id").dropna().distinct(), None
+        listed, guests = _read_catalog(run, scratch), None
+    else:  # only the events that are kept name its items, and so a bot's do not
+        guests = find_guests(rows.persist(), named_guests)
+        listed, previous = of_people(rows, guests).select("item_id").distinct(), None
+        if listed.isEmpty():
+            check_heaviest_type(of_people(rows, []), settings.events, unnamed_types(rows))
+            raise _no_match(run, events, listed)
     catalog = write_catalog(with_departed(listed, previous, events, plan), version / files.CATALOG)
 
-    matched = match_events(
-        distinct_events(events), read(spark, version / files.CATALOG), trained
-    ).persist()
-    if (guests := plan.spec.towers.events.guests) is None:
-        guests = find_guests(matched)
-    if (described := describe_events(matched, plan.as_of, guests)) is None:
+    matched = match_events(rows, read(spark, version / files.CATALOG), trained).persist()
+    guests = find_guests(matched, named_guests) if guests is None else guests
+    unnamed = unnamed_types(matched)
+    described = describe_events(matched, plan.as_of, guests, unnamed)
+    matched = of_people(matched, guests)
+    check_heaviest_type(matched, settings.events, unnamed)
+    if described is None:
         raise _no_match(run, events, listed)
-    matched = matched.where(~matched["user_id"].isin(guests))
     holdouts = [Holdout.EARLY_STOPPING, Holdout.GATE]
     if plan.spec.towers.ranker_holdout:
         holdouts.append(Holdout.RANKER)
@@ -130,11 +137,6 @@ def _stored_table(run: Run, version: str, name: str, scratch: Folder) -> DataFra
 
 def _no_match(run: Run, events: DataFrame, listed: DataFrame) -> InputError:
     source, catalog = run.settings.events, run.settings.catalog
-    if "type" in events.columns and events.dropna(subset="type").isEmpty():
-        return InputError(
-            f"{source.name}: no event has a {source.type} of {', '.join(source.types)}.\n"
-            "Check that [events] type names the right column, and types the values in it."
-        )
     complete = events.dropna(subset=[c for c in ("user_id", "item_id") if c in events.columns])
     if (event := complete.first()) is None or catalog is None:
         return InputError(

@@ -39,6 +39,12 @@ def distinct_events(events: DataFrame) -> DataFrame:
     return events.groupBy(*map(column, events.columns)).agg(F.count("*").alias("copies"))
 
 
+def of_people(rows: DataFrame, guests: list[str]) -> DataFrame:
+    """The rows that have an item, a named type, and a user who is one person."""
+    needed: list[str] = [name for name in ("user_id", "item_id", "type") if name in rows.columns]
+    return rows.dropna(subset=needed).where(~F.col("user_id").isin(guests))
+
+
 def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | None) -> DataFrame:
     """Add each event's `row` (null for an unknown item), `listed`, and `new` to training."""
     matched = events.join(catalog.select("item_id", "row", "listed"), "item_id", "left")
@@ -49,20 +55,23 @@ def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | Non
     return matched.withColumn("new", F.isnull("known")).drop("known")
 
 
-def describe_events(matched: DataFrame, as_of: datetime, guests: list[str]) -> EventStats | None:
+def describe_events(
+    matched: DataFrame, as_of: datetime, guests: list[str], unnamed_types: dict[str, int]
+) -> EventStats | None:
     """None if no event has both a user and a listed item."""
     has_user, has_item = F.isnotnull("user_id"), F.isnotnull("item_id")
     has_type = F.isnotnull("type") if "type" in matched.columns else F.lit(True)
-    kept = has_user & has_type & F.isnotnull("row")
+    is_guest = has_user & has_item & has_type & F.col("user_id").isin(guests)
+    kept = has_user & has_type & ~is_guest & F.isnotnull("row")
+    unusable = ~kept & ~is_guest
     left_out = {
         "no user": ~has_user,
         "no item": has_user & ~has_item,
-        "item never in the catalogue": has_user & has_item & has_type & ~kept,
+        "item never in the catalogue": has_user & has_item & has_type & unusable,
     }
     if "type" in matched.columns:
         left_out["type not in [events] types"] = has_user & has_item & ~has_type
-    is_guest, unusable = F.col("user_id").isin(guests), ~kept
-    left_out[GUEST], kept = kept & is_guest, kept & ~is_guest
+    left_out[GUEST] = is_guest
     rows_left_out = {reason: F.when(test, F.col("copies")) for reason, test in left_out.items()}
     rows_left_out[DUPLICATE] = F.when(kept, F.col("copies") - 1)
     day = F.floor(F.col("time") / DAY)
@@ -88,6 +97,7 @@ def describe_events(matched: DataFrame, as_of: datetime, guests: list[str]) -> E
         on_listed_items=sum(day["listed"] for day in busy),
         left_out={reason: sum(day[reason] or 0 for day in days) for reason in rows_left_out},
         guests=guests,
+        unnamed_types=unnamed_types,
         first_time=min(day["first"] for day in busy),
         last_time=max(day["last"] for day in busy),
         days={

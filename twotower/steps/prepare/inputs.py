@@ -21,7 +21,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import from_arrow_schema
 
-from twotower.columns import ColumnType
+from twotower.columns import ColumnType, InputColumn, Role
 from twotower.config.inputs import Catalog, Events, Source, Users
 from twotower.errors import InputError
 from twotower.spark import column
@@ -47,7 +47,8 @@ def read_events(
 ) -> DataFrame:
     """user_id, item_id, time (epoch microseconds) and the context of the events before as_of.
 
-    A blank user or item is null, and only such a row may have a null time.
+    A blank user or item is null, and only such a row may have a null time. With types, a
+    row has either `type`, its code, or `unnamed_type`, the text that the config does not name.
     """
     events = _typed_events(spark, source, files, as_of, scratch)
     _check_fingerprint(events, source, files)
@@ -101,7 +102,9 @@ def table_inputs(
 def _typed_events(
     spark: SparkSession, source: Events, files: list[InputFile], as_of: datetime, scratch: Folder
 ) -> DataFrame:
-    reader = EventReader(source, as_of)
+    # The type's text is read as one more column of context.
+    extra = [source.type] if source.type and source.type not in source.context else []
+    reader = EventReader(source.model_copy(update={"context": [*source.context, *extra]}), as_of)
     if source.table:
         table = _open_table(spark, source)
         first, last = needed_days(source, as_of)
@@ -112,7 +115,12 @@ def _typed_events(
         files = _copy(_wanted_columns(table, reader), scratch / uuid4().hex)
     folder = scratch / uuid4().hex
     _write_typed(spark, reader, _split(source, files), folder)
-    return _scan(spark, folder)
+    events = _scan(spark, folder)
+    if not source.type:
+        return events
+    text = InputColumn(Role.CONTEXT, source.type).stored
+    events = events.withColumn("unnamed_type", F.when(F.isnull("type"), column(text)))
+    return events.drop(text) if extra else events
 
 
 def _one_row_each(
