@@ -72,6 +72,7 @@ def test_two_equally_good_versions_pass_night_after_night_in_a_small_shop():
 def test_small_losses_that_add_up_are_refused_and_a_season_is_not():
     earlier = [night((0.2, 0.6 - 0.01 * n), days_ago=8 - n) for n in range(8)]
     check = decline(night((0.2, 0.52)), earlier, tolerance=0.05)
-    assert check.passed is False and "On 2024-03-23 it was 0.100 above it." in check.message
+    assert check.passed is False and "On 2024-03-23 it was 0.600, 0.100 above." in check.message
     assert decline(night((0.1, 0.4), theirs=(0.1, 0.3)), earlier, 0.05).passed
+    assert decline(night((0.2, 0.6), theirs=(0.2, 0.6)), earlier, 0.05).passed
     assert decline(night((0.2, 0.52), baseline="another"), earlier, 0.05).passed is None

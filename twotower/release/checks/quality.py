@@ -58,8 +58,8 @@ def ranker(stats: RankStats | None, is_lost: bool) -> Check | None:
 def decline(tonight: Quality, earlier: list[Quality], tolerance: float) -> Check:
     """Small losses can each pass against the live version, and add up.
 
-    Recall itself moves with the season, so this follows the lead over the best baseline, on the
-    nights that had the same baselines.
+    Recall alone moves with the season, and the lead over the best baseline falls whenever the
+    baselines have an easier time. So both must have fallen, since a night with the same baselines.
     """
     names = {baseline.name for baseline in tonight.baselines}
     nights = [night for night in earlier if {each.name for each in night.baselines} == names]
@@ -67,15 +67,19 @@ def decline(tonight: Quality, earlier: list[Quality], tolerance: float) -> Check
         return Check(name=DECLINE, passed=None, message="No earlier night can be compared with.")
 
     def lead(night: Quality) -> Estimate:
-        return night.best_baseline.lead[f"recall@{night.ks[-1]}"]
+        return night.best_baseline.lead[night.recalls[-1]]
+
+    def recall(night: Quality) -> Estimate:
+        return night.ours.metrics[night.recalls[-1]]
 
     # The best of many noisy nights is partly luck, so each counts at its lower bound.
     best = max(nights, key=lambda night: lead(night).low)
-    allowed = tolerance * best.ours.metrics[f"recall@{best.ks[-1]}"].value
-    passed = lead(tonight).high >= lead(best).low - allowed
+    allowed = tolerance * recall(best).value
+    passed = any(each(tonight).high >= each(best).low - allowed for each in (lead, recall))
     message = (
-        f"Its recall@{tonight.ks[-1]} is {_distance(lead(tonight))} the best baseline's. "
-        f"On {best.as_of:%Y-%m-%d} it was {_distance(lead(best))} it."
+        f"Its {tonight.recalls[-1]} is {recall(tonight).value:.3f}, {_distance(lead(tonight))} the "
+        f"best baseline's. On {best.as_of:%Y-%m-%d} it was {recall(best).value:.3f}, "
+        f"{_distance(lead(best))}."
     )
     if not passed:
         message += f" That is a fall by more than noise and [gate] tolerance, {tolerance:.0%}."
