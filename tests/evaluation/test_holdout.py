@@ -1,11 +1,14 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from twotower.evaluation.comparison import recent
 from twotower.evaluation.holdout import ListRules, newest_held_out, unseen_by
 from twotower.event_types import EventTypes
+from twotower.times import DAY, HOUR
 from twotower.version.sequences import Holdout
 
 # The holdout, the items, their times, and how many are held out. Item 4 is no longer listed.
@@ -48,3 +51,10 @@ def test_held_out_users_are_the_newest_with_a_history_and_a_target(tmp_path):
     user = held_out(1, exclude_seen=False)[0]
     asked = [replace(user, user_id=name, at=at) for name, at in (("u5", 3), ("u5", 4), ("u9", 0))]
     assert [(u.user_id, u.at) for u in unseen_by(tmp_path, asked)] == [("u5", 4), ("u9", 0)]
+
+
+def test_old_events_are_judged_only_where_the_last_two_weeks_have_too_few():
+    def kept(users, apart):
+        return len(recent([SimpleNamespace(at=-number * apart) for number in range(users)]))
+
+    assert (kept(999, HOUR), kept(999, DAY), kept(50, DAY), kept(0, DAY)) == (14 * 24, 200, 50, 0)

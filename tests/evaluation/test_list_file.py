@@ -39,7 +39,7 @@ def test_an_exports_columns_are_read(tmp_path):
     [
         ("who,what\n1,2\n", 'its columns are "who", "what".\nGive it a header with customer, sku'),
         ("user_id,item_id\n01,2\n", "no list for any user with hidden events"),
-        ("user_id,item_id,rank\n1,2,1\n1,3,best\n", 'line 3, column "rank": "best"'),
+        ("user_id,item_id,rank\n1,2,1\n1,3,best\n", 'line 3, column "rank": "best".*\nCorrect it'),
         ("", "the file is empty.\nGive --lists a Parquet file"),
     ],
 )

@@ -144,7 +144,13 @@ def _check_enough(users: int, hidden: Hidden, have: str) -> None:
 
 def _build(config: Config, hidden: Hidden, pipeline: Pipeline) -> tuple[Version, PrepareStats]:
     log.info("Building on the events before %s", iso(hidden.start))
-    run = Run(config, plan_night(config, hidden.start))
+    try:
+        run = Run(config, plan_night(config, hidden.start))
+    except InputError as error:
+        raise InputError(
+            f"{error}\nThe build stands at {iso(hidden.start)}, and reads the snapshots of that "
+            "day. --days moves it."
+        ) from None
     pipeline.build(run)
     stats = run.store.fetch(run.plan.version).manifest.stats.prepare
     return open_version(run.store, run.plan.version), stats

@@ -3,6 +3,7 @@
 It has a row for each user and item, or a row for each user with a list of items, as an export has.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -41,11 +42,11 @@ def _with_advice_for_lists() -> Iterator[None]:
         yield
     except InputError as error:
         found, _, advice = str(error).partition("\n")
-        if "--lists" not in advice:
-            raise
-        raise InputError(
-            f"{found}\nGive --lists a Parquet file, or CSV in UTF-8 with a header."
-        ) from None
+        sentences = [each for each in re.split(r"(?<=\.) ", advice) if "--lists" not in each]
+        advice = (
+            " ".join(sentences) or "Give --lists a Parquet file, or CSV in UTF-8 with a header."
+        )
+        raise InputError(f"{found}\n{advice}") from None
 
 
 class ListReader(SourceReader):

@@ -12,6 +12,7 @@ from twotower.pipeline import Pipeline
 from twotower.release.decision import ON_HOLD, Mode
 from twotower.run import Run
 from twotower.steps.promote import Outcome
+from twotower.tables.names import quote
 from twotower.times import iso
 from twotower.version.plan import Plan
 from twotower.version.quality import Standing
@@ -45,6 +46,9 @@ def summary(store: Store, outcome: Outcome) -> str:
     sizes = f"{stats.catalog.items:,} items, {stats.users:,} users, {stats.events.count:,} events"
     left_out = ", ".join(f"{n:,} ({why})" for why, n in stats.events.left_out.items() if n)
     rows = {"built from": sizes, "left out": f"rows of events: {left_out}" if left_out else "none"}
+    if unnamed := stats.events.unnamed_types:
+        types = ", ".join(f"{quote(name)} ({count:,})" for name, count in unnamed.items())
+        rows["other types"] = f"left out, since [events] types does not name them: {types}"
     if guests := stats.events.guests:
         named = ", ".join(f'"{guest}"' for guest in guests[:NAMED_GUESTS])
         more = f" and {len(guests) - NAMED_GUESTS} more" if len(guests) > NAMED_GUESTS else ""

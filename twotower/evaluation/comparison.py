@@ -13,12 +13,14 @@ from twotower.evaluation.metrics import MIN_USERS
 from twotower.evaluation.results import ItemLists, RivalLists, compare
 from twotower.evaluation.signals import Signals
 from twotower.serving.version import Version
+from twotower.times import DAY
 from twotower.version import files
 from twotower.version.quality import Quality
 from twotower.version.sequences import Holdout, read_sequences
 from twotower.version.stats import PrepareStats
 
-GATE_USERS = 2000
+GATE_USERS, ENOUGH_USERS = 2000, 200
+RECENT_DAYS = 14
 SHORT_K, LONG_K = 10, 100
 # A version serves for a day. Bestsellers of the last hour would win on that hour's held-out
 # events, but only in hindsight.
@@ -26,7 +28,16 @@ GATE_HALF_LIVES = [days for days in HALF_LIVES if days >= 1]
 
 
 def gate_users(version: Version, rules: ListRules) -> list[HeldOutUser]:
-    return newest_held_out(version.folder, Holdout.GATE, GATE_USERS, rules)
+    return recent(newest_held_out(version.folder, Holdout.GATE, GATE_USERS, rules))
+
+
+def recent(users: list[HeldOutUser]) -> list[HeldOutUser]:
+    """Of users who come newest first, those of the last weeks, or else the first ENOUGH_USERS.
+
+    Old events would punish a version for knowing what sells now.
+    """
+    count = sum(user.at > users[0].at - RECENT_DAYS * DAY for user in users)
+    return users[: max(count, ENOUGH_USERS)]
 
 
 class Comparison:
@@ -62,7 +73,7 @@ class Comparison:
         version, signals = self.candidate, self._signals
         # The baselines choose their settings on the users that the towers chose their round on.
         tuning = newest_held_out(version.folder, Holdout.EARLY_STOPPING, TUNING_USERS, self._rules)
-        baselines = tune(signals, tuning, self.k)
+        baselines = tune(signals, recent(tuning), self.k)
         rivals = baseline_lists(signals, baselines, self.users, self.k, version.items.names)
         targets = [user.target_ids(version.items) for user in self.users]
         ks = sorted({min(SHORT_K, self.k), self.k})

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import lightgbm
 import numpy as np
 
-from twotower.evaluation.comparison import gate_users
+from twotower.evaluation.comparison import GATE_USERS
 from twotower.evaluation.holdout import HeldOutUser, ListRules, newest_held_out
 from twotower.evaluation.metrics import MIN_USERS, mean_ndcg
 from twotower.index.exact import Hits
@@ -127,7 +127,7 @@ def _retrieve(version: Version, users: list[HeldOutUser], rules: ListRules) -> I
 
 
 def _judge(version: Version, ranker: Ranker, rules: ListRules) -> RankStats:
-    users = gate_users(version, rules)
+    users = newest_held_out(version.folder, Holdout.GATE, GATE_USERS, rules)
     if len(users) < MIN_USERS:
         return TOO_FEW
     # The ranker relies on what sells now, so it is judged on the newest third of the users.
