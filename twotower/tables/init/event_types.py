@@ -4,22 +4,24 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from twotower.event_types import type_name
+from twotower.event_types import EventTypes, type_name
 from twotower.tables.init import guess
-from twotower.tables.init.sample import Sample
+from twotower.tables.init.sample import Column
 from twotower.tables.names import normalise_name
 
 RATINGS = ["rating", "ratings", "stars", "starrating", "overall", "userrating"]
 MAX_VALUES = 30  # a column with more is something else
+MIN_FILLED = 0.9  # events with a blank type are left out, so a column of types is nearly full
 UNKNOWN_WEIGHT = 1
 STAR = re.compile(r"\d{1,2}(\.\d+)?")
 # The first match decides, so "remove_from_cart" is no cart and "order_cancelled" no order.
 WEIGHTS = {
-    r"return|refund|dislike|thumbs?down|notinterested|^hid(e|den)": -6,
+    r"return(?!ing)|refund|dislike|thumbs?down|notinterested|^hid(e|den)": -6,
     r"remove|cancel|^un|impression|skip": 0,
-    r"cart|basket|checkout|^bag|tobag": 3,
+    r"cart|basket|checkout|^bag|tobag|(payment|shipping)info": 3,
     r"purchase|buy|bought|order|transaction|sale|paid|payment": 6,
     r"fav|wish|like|save|bookmark|share|thumbs?up": 2,
     r"view|click|^pv$|visit|open|play|watch|listen|read": 1,
@@ -27,32 +29,40 @@ WEIGHTS = {
 
 
 class TypeColumn(NamedTuple):
-    name: str
+    column: Column
     weights: dict[str, int]
     unknown: list[str]
     """The types whose names say nothing of their worth."""
     is_rating: bool = False
 
+    def is_heaviest(self) -> pa.Array:
+        """For each event of the sample."""
+        types = EventTypes(self.weights)
+        codes = types.codes(self.column.text.fill_null("").to_pylist())
+        return pa.array((codes >= 0) & types.is_heaviest[codes])
 
-def find_types(log: Sample, free: list[str]) -> TypeColumn | None:
+
+def find_types(free: list[Column]) -> TypeColumn | None:
     """Among the `free` columns: one of known kinds of event, else of stars, else a likely name."""
-    counts = {name: found for name in free if len(found := _value_counts(log, name)) > 1}
-    known = [name for name in counts if _is_mostly_known(counts[name])]
-    stars = [name for name in counts if all(map(STAR.fullmatch, counts[name]))]
-    if not known and (name := guess.by_name(stars, RATINGS)):
-        return TypeColumn(name, _star_weights(list(counts[name])), [], is_rating=True)
-    name = guess.by_name(known or list(counts), guess.KINDS) or next(iter(known), None)
-    if name is None:
+    counts = {column: found for column in free if len(found := _value_counts(column)) > 1}
+    known = [column for column in counts if _is_mostly_known(counts[column])]
+    stars = [column for column in counts if all(map(STAR.fullmatch, counts[column]))]
+    if not known and (column := guess.by_name(stars, RATINGS)):
+        return TypeColumn(column, _star_weights(list(counts[column])), [], is_rating=True)
+    column = guess.by_name(known or list(counts), guess.KINDS) or next(iter(known), None)
+    if column is None:
         return None
-    weights = {value: _weight(value) for value, _ in counts[name].most_common()}
+    weights = {value: _weight(value) for value, _ in counts[column].most_common()}
     filled = {value: UNKNOWN_WEIGHT if w is None else w for value, w in weights.items()}
     unknown = [value for value in weights if weights[value] is None]
-    return TypeColumn(name, filled, unknown) if max(filled.values()) > 0 else None
+    return TypeColumn(column, filled, unknown) if max(filled.values()) > 0 else None
 
 
-def _value_counts(log: Sample, name: str) -> Counter[str]:
-    """Empty if the column has too many values to be types."""
-    found, counts = pc.value_counts(log.text(name).drop_null()), Counter[str]()
+def _value_counts(column: Column) -> Counter[str]:
+    """Empty if the column has too many values to be types, or too many blanks."""
+    if column.text.null_count > (1 - MIN_FILLED) * len(column.text):
+        return Counter()
+    found, counts = pc.value_counts(column.text.drop_null()), Counter[str]()
     for each in found.to_pylist() if len(found) <= MAX_VALUES else ():
         counts[type_name(each["values"])] += each["counts"]
     return counts
@@ -65,8 +75,9 @@ def _weight(value: str) -> int | None:
 
 
 def _is_mostly_known(counts: Counter[str]) -> bool:
-    known = [count for value, count in counts.items() if _weight(value) is not None]
-    return len(known) > 1 and sum(known) > 0.8 * counts.total()
+    known = [value for value in counts if _weight(value) is not None]
+    is_most = sum(counts[value] for value in known) > 0.8 * counts.total()
+    return is_most and len(set(map(_weight, known))) > 1
 
 
 def _star_weights(values: list[str]) -> dict[str, int]:
