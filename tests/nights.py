@@ -5,6 +5,7 @@ same nights through the whole pipeline.
 """
 
 import uuid
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,10 @@ from twotower.version.sample import sample_events, sample_items
 from twotower.version.stats import CatalogStats
 from twotower.version.verdict import Limits
 
-CATALOG = {"text": ["title"], "filterable": ["price", "stock", "region", "sizes", "in_stock"]}
+CATALOG = {
+    "text": ["title"],
+    "filterable": ["price", "stock", "region", "sizes", "in_stock", "added"],
+}
 
 
 def keys(ids):
@@ -61,6 +65,7 @@ class Shop:
                 "region": self.random.choice(["North", "South", "West"], 200),
                 "sizes": [["S", "M", "L"][: 1 + n % 3] for n in range(200)],
                 "in_stock": np.arange(200) % 5 != 0,
+                "added": START - pd.to_timedelta(self.random.integers(0, 900, 200), "D"),
             }
         )
         self.events = self.traffic([f"u{n}" for n in range(1500)], 220 * 130, 0, 130)
@@ -88,16 +93,19 @@ class Shop:
     def night(self, number, events=None, items=None):
         """The names of the checks that fail. With none, the night goes live."""
         events = self.until(number) if events is None else events
-        self.checks = self.judge(number, events, self.items if items is None else items)
-        return {check.name for check in self.checks if check.passed is False}
+        return self.judge(self.evidence(number, events, self.items if items is None else items))
 
-    def judge(self, number, events, items):
-        self.last = self.evidence(number, events, items)
+    def reembed(self, items):
+        listed = self.evidence(1, self.until(1), items).items
+        return self.judge(replace(self.live, items=listed))
+
+    def judge(self, evidence):
+        self.last = evidence
         limits = Limits(tolerance=0.05, shift=0.2, lag_hours=self.lag_hours)
         self.checks = compare(self.last, self.live, self.live_checks, limits) if self.live else []
-        if all(check.passed is not False for check in self.checks):
+        if not (failed := {check.name for check in self.checks if check.passed is False}):
             self.force()
-        return self.checks
+        return failed
 
     def force(self):
         self.live, self.live_checks = self.last, self.checks

@@ -78,6 +78,7 @@ def test_the_hour_of_a_run_does_not_matter(shop):
 def test_one_force_accepts_a_new_lag_for_as_long_as_it_lasts(shop):
     assert shop.night(35) == PASSES and shop.night(36, shop.until(35)) == {"last day"}
     shop.force()
+    assert shop.reembed(shop.items) == PASSES
     assert shop.night(37, shop.until(35)) == {"last day"}, "a forced night excuses no stall"
     assert shop.night(37, shop.until(36)) == shop.night(45, shop.until(44)) == PASSES
     assert shop.night(46) == PASSES and shop.night(47, shop.until(46)) == {"last day"}
@@ -223,6 +224,12 @@ COLUMNS = {
         "filter columns",
     ),
     "a flag inverted": ("in_stock", lambda v: ~v, "filter columns"),
+    "seconds read as milliseconds": (
+        "added",
+        lambda v: pd.to_datetime(v.astype("int64") // 1000, utc=True),
+        "filter columns",
+    ),
+    "all times a day later": ("added", lambda v: v + pd.Timedelta(days=1), None),
     "no prices": ("price", lambda v: v * np.nan, "filled columns"),
     "half of the titles": ("title", lambda v: v.where(ODD), "filled columns"),
     "no sizes": ("sizes", lambda v: [["S"]] + [[]] * 199, "filled columns"),
@@ -307,6 +314,12 @@ def test_another_project_is_refused_though_it_numbers_its_users_and_items_alike(
     shop.settings = settings
     events = other.events.assign(channel="web")
     assert "same project" in shop.night(36, events, other.items)
+
+
+def test_a_reembed_may_change_the_titles_but_not_bring_another_shops_items(shop):
+    assert shop.night(35) == PASSES
+    assert shop.reembed(Shop(shop.folder, seed=1).items) == {"same project"}
+    assert shop.reembed(prefixed(shop.items, "title")) == PASSES
 
 
 def test_samples_of_large_versions_are_compared_on_the_ids_that_both_reach(shop, monkeypatch):

@@ -6,7 +6,7 @@ with the live version's. A difference that the config asks for is no sign of bad
 
 from twotower.release.checks import catalog, last_day, past
 from twotower.release.checks.evidence import Evidence
-from twotower.release.checks.project import same_project
+from twotower.release.checks.project import same_catalog, same_project
 from twotower.release.decision import is_overtaken
 from twotower.serving.version import Version
 from twotower.version.plan import Plan
@@ -40,9 +40,10 @@ def compare(new: Evidence, live: Evidence, live_checks: list[Check], limits: Lim
             same_project(new, live, same_types and _same_rows(new.plan, live.plan)),
             *_checks_of_the_past(new, live, limits.shift),
         ]
-    else:  # a re-embed, which only hands the lag on
+    else:  # a re-embed, which hands the lag on
         message = "The events are those of the live version."
         checks = [Check(name=last_day.LAST_DAY, passed=True, message=message, lag_hours=lag)]
+        checks.append(same_catalog(new.items, live.items))
     # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
     if not is_overtaken(new.plan, live.plan):
         checks += _checks_of_the_catalog(new, live, limits.shift)

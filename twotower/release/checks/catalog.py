@@ -13,6 +13,7 @@ from twotower.version.verdict import Check
 NEARLY_ALL = 0.9
 ROUNDING = 0.05  # two factors that differ by less are the same
 OTHER_SCALE = 3  # a factor that no sale or delivery applies to nearly every item
+YEARS = pd.Timedelta(days=2 * 365)
 
 
 def catalog_size(new: Evidence, live: Evidence, shift: float) -> Check:
@@ -64,11 +65,15 @@ def filter_columns(new: Evidence, live: Evidence, shift: float) -> Check:
         if column.role is not Role.FILTER or earlier.nunique() == 1 < values.nunique():
             continue
         earlier = earlier[earlier.index.isin(values.index)]
-        # Only the config changes a column's type. Times, such as of the last update, move freely.
-        if values.dtype != earlier.dtype or values.dtype.kind == "M" or len(earlier) < FEW:
+        if values.dtype != earlier.dtype or len(earlier) < FEW:  # only the config changes a type
             continue
-        moved = _rescaled if values.dtype.kind == "f" else _respelt
-        if how := moved(values, earlier, shift):
+        if values.dtype.kind == "f":
+            how = _rescaled(values, earlier, shift)
+        elif values.dtype.kind == "M":
+            how = _redated(values, earlier)
+        else:
+            how = _respelt(values, earlier, shift)
+        if how:
             found.append(f"{column.name} {how}.")
     message = " ".join(found) or "No filter column has another unit or spelling."
     return Check(name="filter columns", passed=not found, message=message)
@@ -124,6 +129,13 @@ def _rescaled(values: pd.Series, earlier: pd.Series, shift: float) -> str | None
     if (share := max(way.mean() for way in ways)) < NEARLY_ALL:
         return None
     return f"is about {factor:.3g} times what it was, for {share:.0%} of the items"
+
+
+def _redated(values: pd.Series, earlier: pd.Series) -> str | None:
+    """A time such as that of the last update may move for every item, but not by years."""
+    moves = values.groupby(level=0).max() - earlier.groupby(level=0).max()
+    share = (moves.dropna().abs() > YEARS).mean()
+    return f"has moved by years for {share:.0%} of the items" if share >= NEARLY_ALL else None
 
 
 def _respelt(values: pd.Series, earlier: pd.Series, shift: float) -> str | None:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from twotower.times import DAY, HOUR, to_micros
 from twotower.version import files
@@ -69,6 +70,11 @@ class Evidence:
 
 def date(time: int) -> str:
     return str(np.datetime64(int(time), "us").astype("datetime64[D]"))
+
+
+def among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """As `np.isin`, which is many times slower on hashes."""
+    return np.asarray(pd.Index(values).isin(others))
 
 
 def pairs(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -31,6 +31,8 @@ class UsualTraffic:
         # [periods, hours + 1]: each period's visits before each of its hours.
         self._before = np.pad(visits[visits.any(1)].cumsum(1), [(0, 0), (1, 0)])
         self.per_day = float(np.median(self._before[:, -1])) * 24 / self.period
+        self.last_day = float(np.median(self._before[:, -1] - self._before[:, -25]))
+        """What the log's last 24 hours usually hold."""
 
     def between(self, starts: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return np.median(self._up_to(ends) - self._up_to(starts), axis=0)
@@ -60,7 +62,9 @@ def last_day(log: Evidence, accepted_lag: int, shift: float) -> Check:
     alike = (starts - starts[-1] + SAME_TIME_OF_DAY) % 24 <= 2 * SAME_TIME_OF_DAY
     missing, longest = gaps[-1], gaps[:-1][alike[:-1]].max(initial=0)
     unseen_weekend = 0 if usual.period == WEEK else WEEKEND
-    passed = missing - longest <= max(FEW, (shift + unseen_weekend) * usual.per_day)
+    # After a fall in traffic, it takes a longer gap to rule out chance.
+    by_chance = FEW * max(1, usual.last_day / (log.hours >= starts[-1] - 24).sum())
+    passed = missing - longest <= max(by_chance, (shift + unseen_weekend) * usual.per_day)
 
     message = f"The events end by {iso(from_micros(log.end))}"
     message += f", and a lag of {accepted_lag:,} hours is accepted." if accepted_lag else "."

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from twotower.release.checks.evidence import FEW, Evidence, date, pairs
+from twotower.release.checks.evidence import FEW, Evidence, among, date, pairs
 from twotower.release.checks.last_day import WEEKEND
 from twotower.times import DAY
 from twotower.version.sample import EventSample
@@ -82,8 +82,8 @@ def past_days(both: Overlap, shift: float) -> Check:
 
 def known_users(both: Overlap, shift: float) -> Check:
     """Whether the past is there under other user ids. Users who were only removed do not count."""
-    before, now = np.unique(both.past(both.live).users), np.unique(both.past(both.new).users)
-    gone, come = (~np.isin(before, both.new.users)).sum(), (~np.isin(now, both.live.users)).sum()
+    before, now = pd.unique(both.past(both.live).users), pd.unique(both.past(both.new).users)
+    gone, come = (~among(before, both.new.users)).sum(), (~among(now, both.live.users)).sum()
     return Check(
         name="known users",
         passed=bool(min(gone, come) <= max(FEW, shift * len(before))) if len(before) else None,
@@ -95,8 +95,8 @@ def known_users(both: Overlap, shift: float) -> Check:
 def known_items(both: Overlap, shift: float) -> Check:
     """Whether the users of both logs still have the items that they had. Each user counts once."""
     before = both.past(both.live)
-    before = before.take(np.isin(before.users, both.new.users))
-    lost = ~np.isin(pairs(before.users, before.items), pairs(both.new.users, both.new.items))
+    before = before.take(among(before.users, both.new.users))
+    lost = ~among(pairs(before.users, before.items), pairs(both.new.users, both.new.items))
     shares = pd.Series(lost).groupby(before.users).mean()
     if len(shares) < FEW:
         return Check(name="known items", passed=None, message="Too few users are in both logs.")
@@ -113,8 +113,8 @@ def returning_users(both: Overlap) -> Check:
     users, known = _returning(both.live, both.end - DAY)
     later = both.new.times[both.new.times >= both.end]
     first = int(later.min()) if len(later) else both.end
-    new_users = np.unique(both.new.between(first, first + DAY).users)
-    found = np.isin(new_users, both.live.users).sum()
+    new_users = pd.unique(both.new.between(first, first + DAY).users)
+    found = among(new_users, both.live.users).sum()
     # A rush of newcomers lowers their share, and a quiet day their number, but neither does both.
     expected = known * min(1, len(new_users) / max(1, users))
     return Check(
@@ -127,5 +127,5 @@ def returning_users(both: Overlap) -> Check:
 
 def _returning(events: EventSample, since: int) -> tuple[int, int]:
     """How many users were active from this time on, and how many of them also before it."""
-    users = np.unique(events.users[events.times >= since])
-    return len(users), int(np.isin(users, events.users[events.times < since]).sum())
+    users = pd.unique(events.users[events.times >= since])
+    return len(users), int(among(users, events.users[events.times < since]).sum())

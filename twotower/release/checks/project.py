@@ -1,13 +1,16 @@
-"""The check that two versions come from one project, which no change of the config switches off."""
+"""The checks that two versions come from one project, whatever their configs say."""
 
 import numpy as np
+import pandas as pd
 
 from twotower.columns import Role
-from twotower.release.checks.evidence import Evidence, pairs
+from twotower.release.checks.evidence import Evidence, among, pairs
 from twotower.version.sample import EventSample, ItemSample
 from twotower.version.verdict import Check
 
+NAME = "same project"
 MOST = 0.5
+ADVICE = " If this is another project, give it a store of its own."
 
 
 def same_project(new: Evidence, live: Evidence, same_rows: bool) -> Check:
@@ -26,18 +29,30 @@ def same_project(new: Evidence, live: Evidence, same_rows: bool) -> Check:
         shares["users"] = _shared(*users)
     passed = max(shares.values()) >= MOST
     found = " and ".join(f"{share:.0%} of their {what}" for what, share in shares.items())
-    advice = "" if passed else " If this is another project, give it a store of its own."
+    advice = "" if passed else ADVICE
     return Check(
-        name="same project",
+        name=NAME,
         passed=passed,
         message=f"This input and the live version's share {found}.{advice}",
     )
 
 
+def same_catalog(new: ItemSample, live: ItemSample) -> Check:
+    """For a re-embed, which has no events of its own: do the ids still name the same items?"""
+    shared = [column for column in new.values if column in live.values]
+    changed = [each for each in shared if _unchanged(new.values[each], live.values[each]) < MOST]
+    names, count = sorted({each.name for each in changed}), len({each.name for each in shared})
+    # New titles alone may be a translation, and new prices and stock alone a sale.
+    has_other_text = any(each.role is Role.TEXT for each in changed)
+    passed = not (has_other_text and len(names) > max(1, MOST * count))
+    message = f"Columns that have changed for most items: {', '.join(names) or 'none'}."
+    return Check(name=NAME, passed=passed, message=message + ("" if passed else ADVICE))
+
+
 def _shared(one: np.ndarray, other: np.ndarray) -> float:
     """The share of the smaller set that is in both."""
-    one, other = np.unique(one), np.unique(other)
-    return len(np.intersect1d(one, other, assume_unique=True)) / max(1, min(len(one), len(other)))
+    one, other = pd.unique(one), pd.unique(other)
+    return int(among(one, other).sum()) / max(1, min(len(one), len(other)))
 
 
 def _shared_events(new: EventSample, live: EventSample) -> float:
@@ -56,14 +71,16 @@ def _shared_events(new: EventSample, live: EventSample) -> float:
 
 
 def _shared_items(new: ItemSample, live: ItemSample) -> float:
-    """An item is known by its id, and by its first column of text if both versions have one."""
-    samples = new.beside(live), live.beside(new)
-    share = _shared(*(sample.keys for sample in samples))
+    """An item is known by its id, and by its text if both versions have some."""
+    share = _shared(new.beside(live).keys, live.beside(new).keys)
     ours, theirs = (
         next((values for column, values in each.values.items() if column.role is Role.TEXT), None)
-        for each in samples
+        for each in (new, live)
     )
-    if ours is None or theirs is None:
-        return share
-    ours, theirs = ours.align(theirs, join="inner")
-    return share * float((ours == theirs).mean()) if len(ours) else share
+    return share if ours is None or theirs is None else share * _unchanged(ours, theirs)
+
+
+def _unchanged(values: pd.Series, earlier: pd.Series) -> float:
+    """Of the items with a value in both, the share whose first value is the same."""
+    now, before = values.groupby(level=0).first().align(earlier.groupby(level=0).first(), "inner")
+    return float((now == before).mean()) if len(now) else 1
