@@ -57,7 +57,7 @@ def test_tiny_catalogues_build_and_say_that_they_cannot_be_judged(spark, tmp_pat
     catalog = make_items(items)
     project = Project.create(tmp_path, make_events(items, users=20), catalog)
     reply = project.cli("run", "--as-of", AS_OF)
-    assert reply["outcome"] == "promoted" and "too few held-out events" in reply.err
+    assert reply["outcome"] == "promoted" and "Not measured" in reply.err
     assert sorted(project.ask(history=[], k=1000).item_ids) == catalog.item_id.tolist()
 
 

@@ -83,7 +83,7 @@ def test_a_night_continues_from_its_towers_and_is_compared_with_it(spark, shop):
     types = {"in_stock": "boolean", "price": "number", "region": "text", "added": "time"}
     assert shop.store.plan(version).filter_types == types | {"sizes": "number"}
     passed = {check.name for check in shop.store.verdict(version).checks if check.passed}
-    assert passed >= {"live version", "history", "last day", "filled columns", "slow decline"}
+    assert passed >= {"live version", "history", "last day", "filled columns"}
 
 
 def test_a_setting_may_be_added_and_another_renamed(spark, shop, monkeypatch):

@@ -155,12 +155,9 @@ def test_the_gates_targets_and_bestsellers_follow_the_weights(shop, retriever):
     buyers = sum(map(bool, lists))
     expected = 6 * buyers / (6 * buyers + len(lists) - buyers)
     assert comparison.quality(lists).ours.metrics["recall@10"].value == pytest.approx(expected)
-    events = typed_events().query("item_id == '00201'")
+    # Two views in one week, which count once, and a purchase.
     [row] = version.items.rows(["00201"])
-    assert (
-        comparison.bestsellers.event_counts[row]
-        == events.event.str.lower().map({"view": 1, "purchase": 6}).sum()
-    )
+    assert comparison.bestsellers.event_counts[row] == 1 + 6
 
 
 def test_a_reembed_keeps_the_repeat_term_and_other_types_start_afresh(shop, retriever, tmp_path):

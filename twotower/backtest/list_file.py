@@ -98,7 +98,9 @@ class ListReader(SourceReader):
         else:
             items = values.ids(item_cells)
         results = [(self._user, users), (self._item, items)]
-        item_ids, rows = values.elements(items.values)
+        item_ids = values.elements(items.values)
+        sizes = values.count_by_row(items.values, np.ones(len(item_ids), bool))
+        rows = np.arange(len(sizes)).repeat(sizes)
         columns = {"user_id": users.values.take(rows), "item_id": item_ids}
         if name := self._order:
             found.profiles[name] = profile(cells[name])

@@ -54,14 +54,15 @@ def summary(store: Store, outcome: Outcome) -> str:
         more = f" and {len(guests) - NAMED_GUESTS} more" if len(guests) > NAMED_GUESTS else ""
         rows["guests"] = f"not taken for one person: {named}{more}. [events] guests overrides this."
     if verdict:
-        shown = ["best baseline", "ranker", *(["live version"] if verdict.against else [])]
-        rows |= {check.name: check.message for check in verdict.checks if check.name in shown}
+        labels = {"best baseline": "baseline", "ranker": "ranker"}
+        labels |= {"live version": "live version"} if verdict.against else {}
+        rows |= {labels[c.name]: c.message for c in verdict.checks if c.name in labels}
         rows["report"] = store.report_path(outcome.version)
     rows["live"] = head.live or "nothing"
     if head.on_hold and outcome.reason != ON_HOLD:
         rows["note"] = ON_HOLD
     why = f": {outcome.reason}" if outcome.reason and outcome.outcome != "refused" else ""
-    table = "".join(f"\n  {name:<15}{text}" for name, text in rows.items())
+    table = "".join(f"\n  {name:<13}{text}" for name, text in rows.items())
     return f"{outcome.outcome.capitalize()} {outcome.version}{why}{_warning(verdict)}{table}"
 
 
