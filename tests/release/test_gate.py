@@ -141,6 +141,7 @@ def test_a_small_shops_worse_version_goes_out_only_while_nothing_is_live(
     first = project.cli("run", "--as-of", day(DAYS - 2))
     assert first["outcome"] == "promoted" and 75 < first["quality"]["users"] < 160
     assert f"Promoted {project.live}. It is worse than the best baseline" in first.err
+    assert project.cli("reembed")["outcome"] == "promoted"
     second = project.cli("run", "--as-of", day(DAYS - 1))
     assert failed(project, second["version"]) == {"best baseline"}
 
