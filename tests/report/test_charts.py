@@ -31,8 +31,8 @@ def test_a_chart_spans_its_points_and_skips_what_is_no_number():
     [
         (charts.counts, [1, 2], ["1", "2"]),
         (charts.shares, [0.91, 0.99], ["90%", "92%", "94%", "96%", "98%", "100%"]),
-        (charts.times, [0, 86400], ["1 Jan", "06:00", "12:00", "18:00", "2 Jan"]),
-        (charts.times, [0, 86400 * 3], ["1 Jan", "2 Jan", "3 Jan", "4 Jan"]),
+        (charts.times, [0, 80000], ["1 Jan", "06:00", "12:00", "18:00", "2 Jan"]),
+        (charts.times, [0, 86400], ["1 Jan", "2 Jan"]),
     ],
 )
 def test_ticks(scale, values, labels):

@@ -49,7 +49,7 @@ def shares(span: float) -> Scale:
 
 def times(span: float) -> Scale:
     """For epoch seconds."""
-    rough = span / 3600 / TICKS
+    rough = max(span / 3600 / TICKS, 24 if span >= 86_400 else 0)  # whole days, if there is one
     hours = next((each for each in HOURS_BETWEEN_TICKS if each >= rough), 24 * (rough // 24 + 1))
 
     def label(seconds: float) -> str:
