@@ -52,7 +52,7 @@ def test_it_shows_a_real_nights_verdict(second_night):
     page = Page(second_night.store.reports.page(second_night.live).decode())
     verdict = second_night.store.verdict(second_night.live)
     assert page.heading == "Live" and HOSTILE.strip() in page.text
-    assert all(check.message[1:].replace("`", "") in page.text for check in verdict.checks)
+    assert all(check.message.replace("`", "") in page.text for check in verdict.checks)
     ours, live = (s.metrics["recall@10"] for s in (verdict.quality.ours, verdict.quality.live))
     assert f"recall@10: {ours.value:.3f} against {live.value:.3f}" in page.text
     assert "too few bestsellers" not in page.text

@@ -22,7 +22,6 @@ def _environment() -> "Environment":
         loader=PackageLoader("twotower.report"),
         autoescape=True,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters |= {
@@ -30,7 +29,8 @@ def _environment() -> "Environment":
         "share": share,
         "figure": figure,
         "time": time,
-        "sentence": lambda text: text[:1].upper() + text[1:] + "." * (not text.endswith(".")),
+        "sentence": lambda text: text if text.endswith(".") else f"{text}.",
+        "heading": lambda text: text[:1].upper() + text[1:],
     }
     return environment
 
