@@ -72,6 +72,8 @@ def test_the_first_screen_says_how_it_stands(shop, recall, against_baseline, aga
     text = first_screen(shop.page(shop.release(2, recall=recall)))
     assert f"{against_baseline} the best baseline" in text
     assert f"{against_live} the version that was live" in text
+    warned = "What to watch It is worse than the best baseline. Its own words." in text
+    assert warned == (against_baseline == "Worse than")
 
 
 def test_the_first_screen_says_what_was_not_measured_or_was_forced(shop):

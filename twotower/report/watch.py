@@ -6,6 +6,7 @@ from typing import NamedTuple
 from twotower.report.rendering import share
 from twotower.version.list_stats import ListStats
 from twotower.version.manifest import Manifest
+from twotower.version.quality import Standing
 from twotower.version.stats import DUPLICATE, GUEST, Stats
 from twotower.version.verdict import Verdict
 
@@ -39,6 +40,13 @@ def _in_verdict(verdict: Verdict | None) -> Iterator[Concern]:
             "Nothing shows that its lists are good. `twotower evaluate` measures on all users.",
             "checks",
         )
+        return
+    # The gate lets a small loss through, and any loss while nothing is live.
+    not_failed = {check.name: check for check in verdict.checks if check.passed is not False}
+    rivals = {"best baseline": verdict.quality.best_baseline, "live version": verdict.quality.live}
+    for name, rival in rivals.items():
+        if rival and rival.standing is Standing.WORSE and name in not_failed:
+            yield Concern(f"It is worse than the {name}", not_failed[name].message, "quality")
 
 
 def _in_lists(lists: ListStats, logq: str) -> Iterator[Concern]:
