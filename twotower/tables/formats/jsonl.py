@@ -46,7 +46,7 @@ def read(part: Part, source: Source, names: Sequence[str], every_column: bool) -
             is_numeral = pc.and_(pc.equal(types, "VARCHAR"), fits(text, r"[-+]?\d.*"))
             if pc.any(pc.or_(is_numeral, pc.starts_with(text, '["'))).as_py():
                 strings.add(name)
-        yield Batch(part.path, lines, keys, columns, strings=strings, json_numbers=numbers)
+        yield Batch(part, lines, keys, columns, strings=strings, json_numbers=numbers)
 
 
 def _keys(texts: pa.Array, lines: np.ndarray, path: str) -> list[str]:
@@ -57,25 +57,20 @@ def _keys(texts: pa.Array, lines: np.ndarray, path: str) -> list[str]:
             f"{path}, line {lines[at]}: {quote(texts[at].as_py())} is not one whole JSON object.\n"
             "JSON Lines has one object on each line: no array, commas or comments around them."
         )
-    _check_depth(texts, lines, path)
+    if (too_deep := ~fits(texts, _nested(MAX_JSON_DEPTH))).any():
+        raise InputError(
+            f"{path}, line {lines[too_deep][0]}: the JSON is nested more than {MAX_JSON_DEPTH} "
+            "deep.\nWrite each row as an object of plain values and lists."
+        )
     keys: list[str] = pc.unique(own_keys.flatten()).to_pylist()
     check_width(keys, path)
     return keys
 
 
-def _check_depth(texts: pa.Array, lines: np.ndarray, path: str) -> None:
-    """Each line is valid JSON, so its brackets balance and one running sum serves all lines."""
-    opened = pc.add(pc.count_substring(texts, "["), pc.count_substring(texts, "{"))
-    suspects = np.flatnonzero(opened.to_numpy() > MAX_JSON_DEPTH)
-    outside_strings = pc.replace_substring_regex(texts.take(suspects), r'"(?:[^"\\]|\\.)*"', "")
-    codes = np.frombuffer("\n".join(outside_strings.to_pylist()).encode(), np.uint8)
-    depth = (np.isin(codes, list(b"[{")).astype(int) - np.isin(codes, list(b"]}"))).cumsum()
-    if (too_deep := depth > MAX_JSON_DEPTH).any():
-        at = suspects[np.sum(codes[: too_deep.argmax()] == ord("\n"))]
-        raise InputError(
-            f"{path}, line {lines[at]}: the JSON is nested more than {MAX_JSON_DEPTH} deep.\n"
-            "Write each row as an object of plain values and lists."
-        )
+def _nested(depth: int) -> str:
+    """A pattern for JSON whose brackets, outside its strings, are at most this deep."""
+    deeper = rf"|[\[{{]{_nested(depth - 1)}[\]}}]" if depth else ""
+    return rf'(?:"(?:[^"\\]|\\.)*"|[^"\[\]{{}}]{deeper})*'
 
 
 def _values(
@@ -94,10 +89,8 @@ def _values(
         text, types = pc.list_element(all_texts, at), pc.list_element(all_types, at)
         if name in values:  # "User ID" in some rows, and "USER_ID" in others
             earlier, its_types = values[name]
-            text, types = (
-                pc.coalesce(earlier, text),
-                pc.if_else(earlier.is_valid(), its_types, types),
-            )
+            types = pc.if_else(earlier.is_valid(), its_types, types)
+            text = pc.coalesce(earlier, text)
         values[name] = text, types
     return values
 
