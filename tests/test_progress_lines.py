@@ -17,5 +17,5 @@ def test_a_bar_becomes_a_line_every_30_seconds_and_other_text_passes(capsys, mon
             bar.update()
         print("a warning", file=sys.stderr)
     lines = re.sub(r" \[.*\]", "", capsys.readouterr().err).splitlines()
-    steps = [f"train: {10 * n}%, {n}/10" for n in (0, 3, 6, 9, 10)]
+    steps = [f"train: {10 * n}%, {n}/10" for n in (3, 6, 9, 10)]
     assert lines == [*steps[:-1], "a warning", steps[-1]]

@@ -1,7 +1,6 @@
 """Progress for a log, where a bar that redraws itself would be of no use."""
 
 import io
-import math
 import re
 import sys
 import time
@@ -23,7 +22,7 @@ class _Lines(io.TextIOBase):
     """Passes for a terminal, so that tqdm draws. Each drawing begins with a carriage return."""
 
     def __init__(self, stream: TextIO) -> None:
-        self._stream, self._unwritten, self._last_line = stream, "", -math.inf
+        self._stream, self._unwritten, self._last_line = stream, "", time.monotonic()
 
     def isatty(self) -> bool:
         return True
