@@ -12,6 +12,7 @@ from twotower.pipeline import Pipeline
 from twotower.release.decision import ON_HOLD, Mode
 from twotower.run import Run
 from twotower.steps.promote import Outcome
+from twotower.tables.names import quote
 from twotower.times import iso
 from twotower.version.plan import Plan
 from twotower.version.quality import Standing
@@ -45,19 +46,23 @@ def summary(store: Store, outcome: Outcome) -> str:
     sizes = f"{stats.catalog.items:,} items, {stats.users:,} users, {stats.events.count:,} events"
     left_out = ", ".join(f"{n:,} ({why})" for why, n in stats.events.left_out.items() if n)
     rows = {"built from": sizes, "left out": f"rows of events: {left_out}" if left_out else "none"}
+    if unnamed := stats.events.unnamed_types:
+        types = ", ".join(f"{quote(name)} ({count:,})" for name, count in unnamed.items())
+        rows["other types"] = f"left out, since [events] types does not name them: {types}"
     if guests := stats.events.guests:
         named = ", ".join(f'"{guest}"' for guest in guests[:NAMED_GUESTS])
         more = f" and {len(guests) - NAMED_GUESTS} more" if len(guests) > NAMED_GUESTS else ""
         rows["guests"] = f"not taken for one person: {named}{more}. [events] guests overrides this."
     if verdict:
-        shown = ["best baseline", "ranker", *(["live version"] if verdict.against else [])]
-        rows |= {check.name: check.message for check in verdict.checks if check.name in shown}
+        labels = {"best baseline": "baseline", "ranker": "ranker"}
+        labels |= {"live version": "live version"} if verdict.against else {}
+        rows |= {labels[c.name]: c.message for c in verdict.checks if c.name in labels}
         rows["report"] = store.report_path(outcome.version)
     rows["live"] = head.live or "nothing"
     if head.on_hold and outcome.reason != ON_HOLD:
         rows["note"] = ON_HOLD
     why = f": {outcome.reason}" if outcome.reason and outcome.outcome != "refused" else ""
-    table = "".join(f"\n  {name:<15}{text}" for name, text in rows.items())
+    table = "".join(f"\n  {name:<13}{text}" for name, text in rows.items())
     return f"{outcome.outcome.capitalize()} {outcome.version}{why}{_warning(verdict)}{table}"
 
 
