@@ -52,7 +52,7 @@ def test_it_shows_a_real_nights_verdict(second_night):
     page = Page(second_night.store.reports.page(second_night.live).decode())
     verdict = second_night.store.verdict(second_night.live)
     assert page.heading == "Live" and HOSTILE.strip() in page.text
-    assert all(check.message[1:].replace("`", "") in page.text for check in verdict.checks)
+    assert all(check.message.replace("`", "") in page.text for check in verdict.checks)
     ours, live = (s.metrics["recall@10"] for s in (verdict.quality.ours, verdict.quality.live))
     assert f"recall@10: {ours.value:.3f} against {live.value:.3f}" in page.text
     assert "too few bestsellers" not in page.text
@@ -72,6 +72,8 @@ def test_the_first_screen_says_how_it_stands(shop, recall, against_baseline, aga
     text = first_screen(shop.page(shop.release(2, recall=recall)))
     assert f"{against_baseline} the best baseline" in text
     assert f"{against_live} the version that was live" in text
+    warned = "What to watch It is worse than the best baseline. Its own words." in text
+    assert warned == (against_baseline == "Worse than")
 
 
 def test_the_first_screen_says_what_was_not_measured_or_was_forced(shop):
