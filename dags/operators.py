@@ -1,5 +1,6 @@
 """What all tasks share: the config, which errors are final, and the way to a Spark job."""
 
+import logging
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -33,12 +34,16 @@ def no_retry_if_final() -> Iterator[None]:
 class Task(BaseOperator):
     # Nothing is a template, so no path or Param is ever rendered, or read as a template's file.
     template_fields: Sequence[str] = ()
+    page: str | None = None
+    """The page that the task's Report button opens, if it has one."""
 
     def __init__(self, *, config_file: ConfigFile, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.config_file = config_file
 
     def execute(self, context: Context) -> Any:
+        # FAISS tries several builds of itself, and logs each miss as a ModuleNotFoundError.
+        logging.getLogger("faiss.loader").setLevel(logging.WARNING)
         with no_retry_if_final():
             # Airflow takes any key, and a misspelt "promote" would release the version.
             if unknown := set(context["params"]) - set(self.dag.params):

@@ -4,6 +4,7 @@ import argparse
 import json
 import logging
 
+from twotower.cli.figures import as_json
 from twotower.cli.progress import show_progress
 from twotower.config import Config
 from twotower.errors import RefusedError
@@ -11,9 +12,12 @@ from twotower.pipeline import Pipeline
 from twotower.release.decision import ON_HOLD, Mode
 from twotower.run import Run
 from twotower.steps.promote import Outcome
+from twotower.tables.names import quote
 from twotower.times import iso
 from twotower.version.plan import Plan
+from twotower.version.quality import Standing
 from twotower.version.store import Store
+from twotower.version.verdict import Verdict
 
 log = logging.getLogger("twotower")
 NAMED_GUESTS = 5
@@ -28,7 +32,8 @@ def deploy_and_report(args: argparse.Namespace, config: Config, plan: Plan) -> N
     lines = summary(run.store, outcome)
     if args.json:
         log.info("%s", lines)
-        print(json.dumps({"version": outcome.version, "outcome": outcome.outcome}))
+        fields = {"version": outcome.version, "outcome": outcome.outcome}
+        print(json.dumps(fields | _figures(run.store.verdict(outcome.version))))
     else:
         print(lines)
     if outcome.outcome == "refused":
@@ -41,17 +46,37 @@ def summary(store: Store, outcome: Outcome) -> str:
     sizes = f"{stats.catalog.items:,} items, {stats.users:,} users, {stats.events.count:,} events"
     left_out = ", ".join(f"{n:,} ({why})" for why, n in stats.events.left_out.items() if n)
     rows = {"built from": sizes, "left out": f"rows of events: {left_out}" if left_out else "none"}
+    if unnamed := stats.events.unnamed_types:
+        types = ", ".join(f"{quote(name)} ({count:,})" for name, count in unnamed.items())
+        rows["other types"] = f"left out, since [events] types does not name them: {types}"
     if guests := stats.events.guests:
         named = ", ".join(f'"{guest}"' for guest in guests[:NAMED_GUESTS])
         more = f" and {len(guests) - NAMED_GUESTS} more" if len(guests) > NAMED_GUESTS else ""
         rows["guests"] = f"not taken for one person: {named}{more}. [events] guests overrides this."
     if verdict:
-        shown = ["bestsellers", "ranker", *(["live version"] if verdict.against else [])]
-        rows |= {check.name: check.message for check in verdict.checks if check.name in shown}
+        labels = {"best baseline": "baseline", "ranker": "ranker"}
+        labels |= {"live version": "live version"} if verdict.against else {}
+        rows |= {labels[c.name]: c.message for c in verdict.checks if c.name in labels}
         rows["report"] = store.report_path(outcome.version)
     rows["live"] = head.live or "nothing"
     if head.on_hold and outcome.reason != ON_HOLD:
         rows["note"] = ON_HOLD
     why = f": {outcome.reason}" if outcome.reason and outcome.outcome != "refused" else ""
     table = "".join(f"\n  {name:<13}{text}" for name, text in rows.items())
-    return f"{outcome.outcome.capitalize()} {outcome.version}{why}{table}"
+    return f"{outcome.outcome.capitalize()} {outcome.version}{why}{_warning(verdict)}{table}"
+
+
+def _warning(verdict: Verdict | None) -> str:
+    """For the first line, which may be all that is read: what the version is worse than."""
+    if not verdict or not (quality := verdict.quality):
+        return ""
+    best = quality.best_baseline
+    rivals = {f'the best baseline, "{best.name}"': best, "the version that was live": quality.live}
+    ahead = [name for name, rival in rivals.items() if rival and rival.standing is Standing.WORSE]
+    return f". It is worse than {', and than '.join(ahead)}." if ahead else ""
+
+
+def _figures(verdict: Verdict | None) -> dict[str, object]:
+    quality = verdict and verdict.quality
+    checks = {check.name: check.passed for check in verdict.checks} if verdict else {}
+    return {"quality": as_json(quality) if quality else None, "checks": checks}

@@ -58,7 +58,27 @@ def plan(old: Json) -> Json:
 
 
 def verdict(old: Json) -> Json:
-    return old | {"limits": old["gate"], "lists": old["facts"] or None}
+    return old | {
+        "limits": old["gate"],
+        "lists": old["facts"] or None,
+        "quality": old.get("quality") and _quality(old["quality"], old["version"], old["against"]),
+        "earlier": [_quality(night, "", "") for night in old.get("earlier", [])],
+    }
+
+
+def _quality(old: Json, version: str, live: str | None) -> Json:
+    """One recall, of plain retrieval, with the standard error of its lead over the bestsellers."""
+    metric = f"recall@{old['k']}"
+
+    def rival(name: str | None, kind: str, recall: float, noise: float | None) -> Json:
+        lead = {metric: {"value": old["recall"] - recall, "noise": noise}}
+        return {"name": name, "kind": kind, "metrics": {metric: {"value": recall}}, "lead": lead}
+
+    rivals = [rival("last week's bestsellers", "baseline", old["bestsellers"], 2 * old["noise"])]
+    if old.get("live") is not None:
+        rivals.append(rival(live, "live", old["live"], None))
+    ours = {"name": version, "metrics": {metric: {"value": old["recall"]}}}
+    return old | {"ks": [old["k"]], "ours": ours, "rivals": rivals}
 
 
 def filter_values(values: pa.Array) -> pa.Array:
@@ -95,6 +115,8 @@ def _spec(settings: Json, revisions: dict[str, str]) -> Json:
         "timezone": catalog.get("timezone", "UTC"),
         "exclude_seen": settings["serve"]["exclude_seen"],
         "candidates": rank["candidates"] if rank else 500,
+        "decimal": catalog.get("decimal"),
+        "encoding": catalog.get("encoding", "utf-8"),
     }
 
 
@@ -111,7 +133,6 @@ def _stats(facts: Json) -> Json:
     events = old | {
         "count": old["events"],
         "on_listed_items": old["events_on_listed"],
-        "users_by_hour": old["activity"],
     }
     columns = [_column_stats(column, old) for column in input_columns(old["filled"])]
     catalog = {"rows": old["rows"], "items": old["items"], "columns": columns}
@@ -123,6 +144,5 @@ def _column_stats(column: InputColumn, old: Json) -> Json:
     has_type = column.role is Role.FILTER and filled
     return column._asdict() | {
         "filled_share": filled,
-        "true_share": old["true"].get(column.stored),
         "type": FILTER_TYPES.get(old["types"][column.stored]) if has_type else None,
     }

@@ -8,12 +8,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from twotower.spark import column
-from twotower.times import HOUR, to_micros
+from twotower.times import DAY, to_micros
 from twotower.version.sequences import EVENT_COLUMNS, Sequences
-from twotower.version.stats import DUPLICATE, GUEST, EventStats
+from twotower.version.stats import DUPLICATE, GUEST, DayStats, EventStats
 
-# The gate compares the last day with the same weekday of the four weeks before.
-RECENT_HOURS = 36 * 24
+RECENT_DAYS = 366  # whose rows are counted one day at a time, for the gate
 
 
 def trained_events(sequences: DataFrame, catalog: DataFrame) -> DataFrame:
@@ -40,6 +39,12 @@ def distinct_events(events: DataFrame) -> DataFrame:
     return events.groupBy(*map(column, events.columns)).agg(F.count("*").alias("copies"))
 
 
+def of_people(rows: DataFrame, guests: list[str]) -> DataFrame:
+    """The rows that have an item, a named type, and a user who is one person."""
+    needed: list[str] = [name for name in ("user_id", "item_id", "type") if name in rows.columns]
+    return rows.dropna(subset=needed).where(~F.col("user_id").isin(guests))
+
+
 def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | None) -> DataFrame:
     """Add each event's `row` (null for an unknown item), `listed`, and `new` to training."""
     matched = events.join(catalog.select("item_id", "row", "listed"), "item_id", "left")
@@ -50,46 +55,54 @@ def match_events(events: DataFrame, catalog: DataFrame, trained: DataFrame | Non
     return matched.withColumn("new", F.isnull("known")).drop("known")
 
 
-def describe_events(matched: DataFrame, as_of: datetime, guests: list[str]) -> EventStats | None:
+def describe_events(
+    matched: DataFrame, as_of: datetime, guests: list[str], unnamed_types: dict[str, int]
+) -> EventStats | None:
     """None if no event has both a user and a listed item."""
     has_user, has_item = F.isnotnull("user_id"), F.isnotnull("item_id")
     has_type = F.isnotnull("type") if "type" in matched.columns else F.lit(True)
-    kept = has_user & has_type & F.isnotnull("row")
+    is_guest = has_user & has_item & has_type & F.col("user_id").isin(guests)
+    kept = has_user & has_type & ~is_guest & F.isnotnull("row")
+    unusable = ~kept & ~is_guest
     left_out = {
         "no user": ~has_user,
         "no item": has_user & ~has_item,
-        "item never in the catalogue": has_user & has_item & has_type & ~kept,
+        "item never in the catalogue": has_user & has_item & has_type & unusable,
     }
     if "type" in matched.columns:
         left_out["type not in [events] types"] = has_user & has_item & ~has_type
-    is_guest = F.col("user_id").isin(guests)
-    left_out[GUEST], kept = kept & is_guest, kept & ~is_guest
+    left_out[GUEST] = is_guest
     rows_left_out = {reason: F.when(test, F.col("copies")) for reason, test in left_out.items()}
     rows_left_out[DUPLICATE] = F.when(kept, F.col("copies") - 1)
-    hour = F.floor(F.col("time") / HOUR)
-    recent_hour = F.when(hour >= to_micros(as_of) // HOUR - RECENT_HOURS, hour)
-    hours = (
-        matched.groupBy(recent_hour.alias("hour"))  # all earlier hours make one group, of null
+    day = F.floor(F.col("time") / DAY)
+    recent_day = F.when(day >= to_micros(as_of) // DAY - RECENT_DAYS, day)
+    days = (
+        matched.groupBy(recent_day.alias("day"))  # all earlier days make one group, of null
         .agg(
             F.count_if(kept).alias("events"),
+            F.count_if(unusable).alias("unusable"),
             F.count_if(kept & F.col("listed")).alias("listed"),
             *(F.sum(rows).alias(reason) for reason, rows in rows_left_out.items()),
             F.min(F.when(kept, F.col("time"))).alias("first"),
             F.max(F.when(kept, F.col("time"))).alias("last"),
-            F.approx_count_distinct(F.when(kept, F.col("user_id")), 0.1).alias("users"),
         )
-        .orderBy("hour")
+        .orderBy("day")
         .collect()
     )
-    busy = [hour for hour in hours if hour["events"]]
-    if not any(hour["listed"] for hour in busy):
+    busy = [day for day in days if day["events"]]
+    if not any(day["listed"] for day in busy):
         return None
     return EventStats(
-        count=sum(hour["events"] for hour in busy),
-        on_listed_items=sum(hour["listed"] for hour in busy),
-        left_out={reason: sum(hour[reason] or 0 for hour in hours) for reason in rows_left_out},
+        count=sum(day["events"] for day in busy),
+        on_listed_items=sum(day["listed"] for day in busy),
+        left_out={reason: sum(day[reason] or 0 for day in days) for reason in rows_left_out},
         guests=guests,
-        first_time=min(hour["first"] for hour in busy),
-        last_time=max(hour["last"] for hour in busy),
-        users_by_hour={hour["hour"]: hour["users"] for hour in busy if hour["hour"] is not None},
+        unnamed_types=unnamed_types,
+        first_time=min(day["first"] for day in busy),
+        last_time=max(day["last"] for day in busy),
+        days={
+            day["day"]: DayStats(rows=rows, unusable=day["unusable"])
+            for day in days
+            if day["day"] is not None and (rows := day["events"] + day["unusable"])
+        },
     )

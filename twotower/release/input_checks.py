@@ -1,0 +1,100 @@
+"""Which checks of its input a candidate faces.
+
+Input is judged by what its own log shows, and by the days, users and items that it has in common
+with the live version's. A difference that the config asks for is no sign of bad input.
+"""
+
+from twotower.release.checks import catalog, last_day, past
+from twotower.release.checks.evidence import Evidence
+from twotower.release.checks.project import same_catalog, same_project
+from twotower.release.decision import is_overtaken
+from twotower.serving.version import Version
+from twotower.version.plan import Plan
+from twotower.version.store import UNUSABLE, Store
+from twotower.version.verdict import Check, Limits
+
+
+def input_checks(store: Store, candidate: Version, live: str | None, limits: Limits) -> list[Check]:
+    """None with nothing live, and none for a backfill: old data is fine then."""
+    plan = store.plan_if_usable(live)
+    if not plan or plan.as_of > candidate.plan.as_of:
+        return []
+    try:
+        earlier = Evidence.of(store, plan.version)
+    except UNUSABLE:
+        message = f"The tables of {live} are damaged, so the input is not compared with its."
+        return [Check(name="input", passed=None, message=message)]
+    verdict = store.verdict(plan.version)
+    new = Evidence.of(store, candidate.name)
+    return compare(new, earlier, verdict.checks if verdict else [], limits)
+
+
+def compare(new: Evidence, live: Evidence, live_checks: list[Check], limits: Limits) -> list[Check]:
+    """`live_checks` are those that the live version faced."""
+    lag = _accepted_lag(live, live_checks)
+    if new.plan.night != live.plan.night:
+        same_types = new.plan.spec.types.names == live.plan.spec.types.names
+        checks = [
+            last_day.last_day(new, max(lag, limits.lag_hours), limits.shift),
+            last_day.rows_left_out(new, live, limits.shift),
+            same_project(new, live, same_types and _same_rows(new.plan, live.plan)),
+            *_checks_of_the_past(new, live, limits.shift),
+        ]
+    else:  # a re-embed, which hands the lag on
+        message = "The events are those of the live version."
+        checks = [Check(name=last_day.LAST_DAY, passed=True, message=message, lag_hours=lag)]
+        checks.append(same_catalog(new.items, live.items))
+    # An overtaken catalogue never goes live; the re-embed that replaces it is checked instead.
+    if not is_overtaken(new.plan, live.plan):
+        checks += _checks_of_the_catalog(new, live, limits.shift)
+    return checks
+
+
+def _accepted_lag(live: Evidence, checks: list[Check]) -> int:
+    """A version whose lag was never judged, such as a store's first, sets it."""
+    lags = (check.lag_hours for check in checks if check.lag_hours is not None)
+    return next(lags, last_day.lag_hours(live))
+
+
+def _same_rows(new: Plan, live: Plan) -> bool:
+    """Whether both configs keep the same rows of a log, at the same times, and of some type."""
+    ours, theirs = new.spec.towers.events, live.spec.towers.events
+    names = "where", "time", "time_format", "timezone"
+    return (
+        all(getattr(ours, name) == getattr(theirs, name) for name in names)
+        and (not ours.type or (ours.type == theirs.type and bool(ours.types.keys() & theirs.types)))
+        and bool(new.inputs.catalog) == bool(live.inputs.catalog)
+    )
+
+
+def _checks_of_the_past(new: Evidence, live: Evidence, shift: float) -> list[Check]:
+    ours, theirs = new.plan.spec.towers.events, live.plan.spec.towers.events
+    if not _same_rows(new.plan, live.plan) or ours.user != theirs.user:
+        return []
+    new, live = new.as_read_by(live), live.as_read_by(new)
+    if not (len(new.events) and len(live.events)):
+        return []
+    both = past.Overlap.of(new, live, shift)
+    checks = [
+        past.history(new, live, shift),
+        past.known_users(both, shift),
+        past.returning_users(both),
+    ]
+    if ours.item == theirs.item:
+        checks += [past.past_days(both, shift), past.known_items(both, shift)]
+    return checks
+
+
+def _checks_of_the_catalog(new: Evidence, live: Evidence, shift: float) -> list[Check]:
+    ours, theirs = new.plan.spec, live.plan.spec
+    has_catalogs = new.plan.inputs.catalog and live.plan.inputs.catalog
+    if not has_catalogs or ours.towers.events.item != theirs.towers.events.item:
+        return []
+    checks = [
+        catalog.catalog_size(new, live, shift),
+        catalog.listed_items(new, live),
+        catalog.filled_columns(new, live, shift),
+    ]
+    if (ours.decimal, ours.encoding) == (theirs.decimal, theirs.encoding):
+        checks.append(catalog.filter_columns(new, live, shift))
+    return checks
