@@ -66,8 +66,12 @@ class Trained:
         write_repeat_items(self.folder.parent, self.folder, self.catalog["key"].to_numpy())
         self.repeats = open_repeat_term(self.folder.parent, self.stored, self.users.types)
 
-    def ranking(self, history, times=None, types=None, at=None):
-        """All items, best first, with the repeat term and the dislikes as a request has them."""
+    def ranking(self, *request, **options):
+        """All items, best first."""
+        return self.ids[np.argsort(-self.scores(*request, **options))].tolist()
+
+    def scores(self, history, times=None, types=None, at=None):
+        """Of all items, with the repeat term and the dislikes as a request has them."""
         asked = History(
             self.rows[np.searchsorted(self.ids, history)],
             None if times is None else np.array(times, np.int64),
@@ -79,7 +83,7 @@ class Trained:
         if self.repeats and len(history):
             [own] = self.repeats.own_hits([asked], now, [user])
             scores[own.rows] = own.scores
-        return self.ids[np.argsort(-scores[self.rows])].tolist()
+        return scores[self.rows]
 
     def user(self, history, times=None, at=None, context=None):
         return self.users.encode(

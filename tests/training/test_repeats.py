@@ -31,12 +31,17 @@ def grocer(tmp_path_factory):
     return trained(folder, events, titled_items(), exclude_seen=False, epochs=2)
 
 
-def place(model, item, days_ago, timed=True):
-    """The item's place in the list of a user who had it on those days, among other things."""
+def scores(model, item, days_ago, timed=True):
+    """For a user who had the item on those days, among other things."""
     others = [(ago, 10 + ago) for ago in range(2, 60, 4)]
     ago, items = zip(*sorted(others + [(ago, item) for ago in days_ago], reverse=True), strict=True)
     times = model.inputs.as_of - (np.array(ago) * DAY).astype(np.int64)
-    return model.ranking(list(items), times if timed else None).index(item)
+    return model.scores(list(items), times if timed else None)
+
+
+def place(model, item, days_ago, timed=True):
+    found = scores(model, item, days_ago, timed)
+    return (found > found[item]).sum()
 
 
 def test_milk_that_is_due_comes_first_and_milk_bought_a_minute_ago_drops(grocer):
@@ -46,8 +51,9 @@ def test_milk_that_is_due_comes_first_and_milk_bought_a_minute_ago_drops(grocer)
 
 
 def test_due_follows_the_users_own_gap(grocer):
-    every_4, every_14 = (place(grocer, MILK, np.arange(3, 60, gap)) for gap in (4, 14))
-    assert every_4 == 0 < every_14
+    every_4, every_14 = (scores(grocer, MILK, np.arange(3, 60, gap)) for gap in (4, 14))
+    assert every_4.argmax() == MILK
+    assert every_4[MILK] - np.median(every_4) > 2 + every_14[MILK] - np.median(every_14)
 
 
 def test_a_durable_does_not_come_back_where_a_staple_bought_once_does(grocer):
