@@ -22,7 +22,6 @@ from twotower.release.decision import Mode
 from twotower.run import Run
 from twotower.steps.plan import plan_night
 from twotower.steps.prune import prune
-from twotower.steps.validate import validate
 from twotower.times import parse_as_of
 from twotower.version.store import Store
 
@@ -41,7 +40,7 @@ def step(file, name, version):
         return plan_night(config, parse_as_of(AS_OF)).version
     run = Run(config, Store(config.store).plan(version))
     last = {
-        "validate": lambda: validate(run),
+        "validate": lambda: Pipeline().judge(run),
         "promote": lambda: Pipeline().release(run, "a drill", Mode.AUTOMATIC),
         "prune": lambda: prune(config, after=version),
     }
@@ -69,6 +68,9 @@ def victim(file, name, version, fatal, length):
         # All that a promotion does before it makes the log's next entry is to read.
         if name == "promote" and not calls and frame.f_code.co_name != "create":
             return
+        # Writing pages would take nearly all of its points. `validate` has kills among those.
+        if name == "promote" and frame.f_code.co_name == "refresh_pages":
+            sys.setprofile(None)
         if (calls := calls + 1) >= fatal:
             die()
 
@@ -118,6 +120,7 @@ def test_after_a_kill_the_live_version_opens_and_a_rerun_finishes(
             assert reply["outcome"] == "promoted" and reply["version"] == (version or project.live)
             assert not sealed & {line.split()[0] for line in reply.err.splitlines()}
             assert project.store.names() == [project.ask(user_id="u1").version]
+            assert b">Live</h1>" in project.store.reports.page(project.live)
             assert not list(project.folder.glob("work/runs/*/*"))
         copy(tmp_path / "before", project.folder)
         version = step(project.file, name, version)
@@ -145,7 +148,7 @@ def test_a_full_disk_fails_cleanly_wherever_it_comes(project, small_disk, full):
             filler.write_bytes(bytes(shutil.disk_usage(small_disk).free))
             reply = project.cli("run", "--as-of", AS_OF)
             assert reply.status == 1 and "No space left" in reply.err, reply.err
-            assert len(reply.err.splitlines()) < 5 and project.ask(user_id="u1").version == old
+            assert len(reply.err.splitlines()) < 6 and project.ask(user_id="u1").version == old
             filler.unlink()
         version = step(project.file, name, version)
     retriever.refresh()

@@ -15,6 +15,7 @@ from twotower.errors import DamagedError, InputError, RefusedError, TwoTowerErro
 from twotower.pipeline import Pipeline
 from twotower.release.actions import resume, rollback
 from twotower.release.decision import Mode
+from twotower.report.pages import refresh_pages
 from twotower.run import Run
 from twotower.steps.prune import prune
 from twotower.version.plan import Night
@@ -77,6 +78,7 @@ def racer(environment, config, original, number, rounds, barrier, told):
                 elif action == "rollback":
                     entry = rollback(store, name)
                     releases.append((entry.number, entry.live, name))
+                    refresh_pages(store)
                 elif action == "prune" and store.log.live():
                     prune(config)
                 elif action == "resume":
@@ -124,6 +126,10 @@ def test_no_release_is_lost_and_no_live_version_deleted(
         assert not doomed & {entry.live, *entry.targets}
     for name in (log[-1].live, *log[-1].targets):
         assert store.fetch(name) and not store.verdict(name).failed
+    pages = {name: store.reports.page(name) for name in store.names()}
+    assert [name for name, page in pages.items() if b">Live</h1>" in (page or b"")] == [
+        log[-1].live
+    ]
     actions = Counter(entry.action for entry in log)
     assert actions["promote"] and actions["rollback"]
     print(f"\n{rounds} rounds in {location}: {dict(actions)}, {len(doomed)} versions deleted")
