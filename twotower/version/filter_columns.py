@@ -63,8 +63,9 @@ class FilterColumn:
         self.type = type_of(values)
         self._values = values.view(pa.int64()) if self.type is ColumnType.TIME else values
         self._slot_count = slot_count
-        self._arrays = {file.stem: memory_map(file) for file in folder.glob("*.npy")}
-        self.is_list = "starts" in self._arrays
+        self.is_list = (folder / "starts.npy").exists()
+        names = ["starts", "slots"] if self.is_list else ["numbers"]
+        self._arrays = {name: memory_map(folder / f"{name}.npy") for name in names}
         if not self.is_list:
             # With few values, every bitmap can be kept, and no filter reads the codes again.
             remember = lru_cache(FEW_VALUES if len(values) <= FEW_VALUES else 0)
