@@ -13,9 +13,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import import_module
+from typing import TypeVar
 
 from twotower.config import Config
-from twotower.errors import InputError, RefusedError, TwoTowerError
+from twotower.errors import InputError, MissingVersionError, RefusedError, TwoTowerError
 from twotower.release.decision import CatchUp, Mode
 from twotower.report.pages import refresh_pages
 from twotower.run import Run
@@ -32,6 +33,7 @@ from twotower.version.store import Store
 from twotower.version.verdict import Verdict
 
 log = logging.getLogger("twotower")
+Result = TypeVar("Result")
 
 # `steps/NAME` has a function NAME(run, out) that returns its record of `version.stats`.
 BUILDING_STEPS = ("prepare", "encode", "count", "train", "embed", "index", "rank")
@@ -100,6 +102,25 @@ def run_job(run: Run, job: str) -> None:
         run_step(run, job)
 
 
+def _beside_prune(run: Run, judging: Callable[[], Result]) -> Result:
+    """The gate reads the candidate and the live version, and prune may delete either meanwhile.
+
+    Reading half-deleted files can fail in any way. Prune writes to the log before it deletes, so
+    the log tells whether to judge again, against the version that is live now.
+    """
+    store, version = run.store, run.plan.version
+    while True:
+        seen = store.log.head().number
+        try:
+            return judging()
+        except Exception as error:
+            if store.was_pruned(version):
+                raise MissingVersionError(f"Version {version} has been pruned.") from error
+            since = store.log.tail(store.log.head().number - seen)
+            if not any(entry.action == "prune" for entry in since) or since[-1].live == version:
+                raise
+
+
 @dataclass(frozen=True)
 class Pipeline:
     run_job: Callable[[Run, str], None] = run_job
@@ -140,7 +161,7 @@ class Pipeline:
         """Validate, and write the version's report whatever the verdict."""
         try:
             with self.watch("validate"):
-                return validate(run)
+                return _beside_prune(run, lambda: validate(run))
         finally:
             refresh_pages(run.store)
 
@@ -152,14 +173,15 @@ class Pipeline:
 
     def _promote_or_catch_up(self, run: Run, reason: str, mode: Mode, force: bool) -> Outcome:
         """Promote. If the decision is to catch up, re-embed once and promote that instead."""
-        first = promote(run, reason, mode, force)
+        first = _beside_prune(run, lambda: promote(run, reason, mode, force))
         if not isinstance(first, CatchUp):
             return first
         log.warning("Another release came first. Re-embedding the newest towers and catalogue.")
         joined = Run(run.config, plan_reembed(run.config, first.towers))
         self.build(joined)
         run.store.runs.end(joined.plan.version)
-        second = promote(joined, f"{reason}, after {run.plan.version} was overtaken", mode, force)
+        reason = f"{reason}, after {run.plan.version} was overtaken"
+        second = _beside_prune(joined, lambda: promote(joined, reason, mode, force))
         if isinstance(second, CatchUp):
             raise TwoTowerError(
                 f"{joined.plan.version} was overtaken again: another version went live while it "

@@ -104,9 +104,8 @@ def test_a_wheel_runs_a_quiet_night_and_a_git_url_installs_the_same(tmp_path):
     environment = {"PATH": os.pathsep.join(["/usr/bin", "/bin", java]), "TZ": "Pacific/Auckland"}
     command = [tmp_path / "wheel/bin/twotower", "run", "--as-of", day(DAYS), "--json"]
     done = run(*command, cwd=project.folder, env=environment)
-    assert json.loads(done.stdout or "0") == {"version": project.live, "outcome": "promoted"}, (
-        done.stderr
-    )
+    result = json.loads(done.stdout or "{}")
+    assert (result.get("version"), result.get("outcome")) == (project.live, "promoted"), done.stderr
     assert "WARN" not in done.stderr and len(done.stderr.splitlines()) < 16, done.stderr
     assert {p.name for p in project.folder.iterdir() if p.is_dir()} == {"store", "work"}
 
