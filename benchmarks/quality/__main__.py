@@ -16,6 +16,8 @@ from benchmarks.quality.public import load
 CASES = [
     *("movietweetings:time", "online-retail:time", "amazon-beauty:time"),
     *("amazon-beauty:cold", "amazon-toys:cold", "amazon-beauty:last", "amazon-toys:last"),
+    *("complete-journey:again", "online-retail:again", "taobao:buy"),
+    *("movielens-1m:last", "amazon-beauty-ids:time"),
 ]
 ALS = [(32, 50, 10), (128, 100, 10), (128, 100, 40)]  # factors, regularisation, alpha
 DAY = pd.Timedelta(days=1)
@@ -43,12 +45,14 @@ def logq(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
 
 def baselines(args: argparse.Namespace, _: Path) -> Iterator[dict]:
     for case, held in _splits(args):
-        for columns in (["title"], ["title", "categories", "brand"]):
-            rankings = simple.tf_idf(held, columns)
-            yield {"case": case, "model": f"tf-idf {columns}"} | held.score(rankings)
-        if case.endswith(":time"):
+        if not case.endswith(":cold"):
             for name, rankings in simple.without_a_model(held).items():
                 yield {"case": case, "model": name} | held.score(rankings)
+        if case.endswith((":time", ":cold")) and "title" in held.items:
+            for columns in (["title"], ["title", "categories", "brand"]):
+                rankings = simple.tf_idf(held, columns)
+                yield {"case": case, "model": f"tf-idf {columns}"} | held.score(rankings)
+        if case.endswith(":time"):
             for settings in ALS:
                 rankings = simple.from_peer(held, "als", *settings)[0]
                 yield {"case": case, "model": f"als {settings}"} | held.score(rankings)
@@ -67,7 +71,10 @@ def week(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
     """Six warm nights after a fresh one, each beside a fresh twin and scored on the next day."""
     events, items = load(args.data, "movietweetings")
     items, times = items.assign(wanted=True), events.timestamp
-    warm, fresh = (write_project(scratch / name, events, items) for name in ("warm", "fresh"))
+    warm, fresh = (
+        write_project(scratch / name, Split.of(events, events[:0], items))
+        for name in ("warm", "fresh")
+    )
     days = pd.date_range(end=times.max().floor("D") - DAY, periods=7)
     night(warm, days[0])
     for day in days[1:]:

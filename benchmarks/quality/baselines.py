@@ -28,15 +28,19 @@ def without_a_model(split: Split) -> dict[str, list[list[str]]]:
     items, events = pd.Index(split.items.item_id), split.events
     times = events.timestamp.dt.as_unit("us").astype("int64")
     flat = pd.DataFrame({"items": items.get_indexer(events.item_id), "times": times, "new": True})
+    types = EventTypes(split.types)
+    codes = types.codes(events.type) if types else types.or_heaviest(None, len(events))
+    flat = flat.assign(types=codes, weights=types.weights[codes])
     by_user = flat.groupby(events.user_id).agg(list).sample(frac=1, random_state=0)
     log = Sequences(pa.RecordBatch.from_pandas(by_user.assign(held=0).reset_index()))
-    rules = ListRules(split.items.wanted.to_numpy(), EventTypes(), exclude_seen=True)
+    rules = ListRules(split.items.wanted.to_numpy(), types, split.exclude_seen)
     end = int(times.max()) + 1
     period = end - int(times.quantile(0.9))
     signals, baselines = tuned_on_last_period(lambda: [log], rules, end, period, K)
     users = []
     for user, targets in split.targets.items():
-        past = History(*(np.array(by_user.at[user, column]) for column in ("items", "times")))
+        rows, when, kinds = (np.array(by_user.at[user, c]) for c in ("items", "times", "types"))
+        past = History(rows, when, types=kinds)
         later = History(items.get_indexer(list(targets)), np.full(len(targets), end))
         users.append(held_out_user(user, past, later, rules, context={}))
     found = baseline_lists(signals, baselines, users, K, lambda rows: items[rows].tolist())

@@ -16,11 +16,15 @@ from twotower.version.store import Store
 ROLES = {"text": ["title"], "categorical": ["categories", "brand"], "numeric": ["price"]}
 
 
-def write_project(folder: Path, events: pd.DataFrame, items: pd.DataFrame, more: str = "") -> Path:
+def write_project(folder: Path, split: Split, more: str = "") -> Path:
+    events, items = split.events, split.items
     folder.mkdir(exist_ok=True)
     events.to_parquet(folder / "events.parquet", index=False)
     items.to_parquet(folder / "items.parquet", index=False)
-    lines = ['store = "store"', "[events]", 'path = "events.parquet"']
+    lines = ['store = "store"', "[serve]", f"exclude_seen = {json.dumps(split.exclude_seen)}"]
+    lines += ["[events]", 'path = "events.parquet"']
+    if split.types:
+        lines += ['type = "type"', *(f"types.{name} = {w}" for name, w in split.types.items())]
     lines += ["[catalog]", 'path = "items.parquet"', 'filterable = ["wanted"]']
     lines += [f"{r} = {json.dumps([c for c in cs if c in items])}" for r, cs in ROLES.items()]
     (folder / "twotower.toml").write_text("\n".join([*lines, more]))
@@ -46,6 +50,6 @@ def measure(project: Path, manifest: Manifest, split: Split) -> dict[str, float]
 
 
 def one_night(folder: Path, split: Split, more: str = "") -> dict[str, float]:
-    write_project(folder, split.events, split.items, more)
+    write_project(folder, split, more)
     as_of = split.events.timestamp.max() + pd.Timedelta(seconds=1)
     return measure(folder, night(folder, as_of), split)

@@ -86,8 +86,13 @@ SETS = {
 
 def load(data: Path, name: str) -> Tables:
     """The set's tables in data/NAME, which are made from the files in `data` on first use."""
+    if name.endswith("-ids"):  # the same set, with no features
+        events, items = load(data, name.removesuffix("-ids"))
+        return events, items[["item_id"]]
     files = data / name / "events.parquet", data / name / "items.parquet"
     if not files[1].exists():
+        if name not in SETS:
+            raise SystemExit(f"{files[1]} is missing. docs/quality.md says what it holds.")
         tables = SETS[name](data)
         (data / name).mkdir(exist_ok=True)
         for table, file in zip(tables, files, strict=True):
