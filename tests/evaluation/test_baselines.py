@@ -64,6 +64,21 @@ def test_own_history_is_a_baseline_only_where_items_may_come_back():
         assert all(len(set(ids) - set(user.history)) == 3 for user, ids in pairs)
 
 
+def test_of_items_that_a_user_had_once_the_popular_one_can_beat_the_recent_one():
+    """Everyone comes back for item 0, and never for the three that they had since."""
+    users = [[(0, 1), (n + 1, 2), (n + 2, 2), (n + 3, 2), (0, 3), (0, 4)] for n in range(40)]
+    users += [[(0, 1), (n + 1, 3), (n + 2, 3), (n + 3, 3), (0, 4)] for n in range(40)]
+    _, lists = lists_from(4, users, exclude_seen=False)
+    assert [ids[0] for ids in lists["own history"]] == [0] * 80
+
+
+def test_the_blend_is_one_part_alone_where_any_mix_is_worse():
+    """Of two neighbours, the next item has a little more in common, and the other sells more."""
+    users = [[(0, 1), (1, 1)]] * 50 + [[(0, 1), *[(2, 1)] * 9]] * 49 + [[(0, 1), (1, 2)]] * 5
+    _, lists = lists_from(3, [*users, [(0, 1), (1, 3)]], exclude_seen=True)
+    assert lists["blend"] == lists["item neighbours"] == [[1, 2]]
+
+
 @pytest.mark.parametrize("sampled", [40, 25])
 def test_item_neighbours_are_the_summed_cosines_over_a_bounded_sample(monkeypatch, sampled):
     monkeypatch.setattr(signals_module, "SAMPLE_PAIRS", 5 * sampled)

@@ -1,5 +1,6 @@
 """Lists that need no model, tuned as a careful team would tune them, for a version to beat."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
@@ -17,10 +18,13 @@ TUNING_USERS = 1000
 # The settings that are tried. Of two that do equally well, the first is taken.
 HALF_LIVES = (16, 64, 4, 256, 1, 1 / 4, 1 / 24)
 NEIGHBOUR_HALF_LIVES = (64, 8, 1)
+# Under any half-life, age alone orders the many items that a user had once. With no decay they
+# tie, and the bestsellers order them, which in a grocer is the better guess.
+OWN_HALF_LIVES = (*HALF_LIVES, math.inf)
 NEIGHBOUR_SHARES = (0.3, 1, 0.1, 4)
 BESTSELLER_SHARES = (0.1, 0.03, 0.4, 2, 8)
 FILL = 1e-6
-"""The share of the bestsellers where they only fill a list up."""
+"""The share of the bestsellers where they only break ties and fill a list up."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Baseline:
             Kind.OWN: "The items that the user had most often",
             Kind.NEIGHBOURS: "The items that share the most users with the user's items",
         }
+        if days == math.inf:
+            return f"{what[kind]}, however long ago; of equals, the bestsellers come first."
         count, unit = (days, "day") if days >= 1 else (days * 24, "hour")
         return f"{what[kind]}; an event counts half after {count:g} {unit}{'s' * (count > 1)}."
 
@@ -53,7 +59,7 @@ def tune(signals: Signals, users: Sequence[HeldOutUser], k: int) -> list[Baselin
     sales = [Signal(Kind.BESTSELLERS, days) for days in signals.half_lives]
     personal = [[Signal(Kind.NEIGHBOURS, days) for days in NEIGHBOUR_HALF_LIVES]]
     if not signals.rules.types.ruling_out(signals.rules.exclude_seen).all():
-        personal.append([Signal(Kind.OWN, days) for days in HALF_LIVES])
+        personal.append([Signal(Kind.OWN, days) for days in OWN_HALF_LIVES])
     tables = list(signals.tables(users, [*sales, *(s for kind in personal for s in kind)], k))
     targets = [user.target_rows() for user in users]
 
@@ -72,7 +78,8 @@ def tune(signals: Signals, users: Sequence[HeldOutUser], k: int) -> list[Baselin
         dict.fromkeys(own, 1.0) | {neighbours: near, recent: popular}
         for near, popular in product(NEIGHBOUR_SHARES if own else [1], BESTSELLER_SHARES)
     ]
-    return [bestsellers, *tuned, best("blend", blends)]
+    parts = [bestsellers, *tuned]
+    return [*parts, best("blend", [*blends, *(part.shares for part in parts)])]
 
 
 def tuned_on_last_period(
