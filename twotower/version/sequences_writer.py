@@ -17,9 +17,9 @@ PART_EVENTS = 2_000_000
 # format: were they to change, the gate would judge the live version on events that it trained on.
 HOLDOUT_GROUPS = {Holdout.GATE: (0, 4), Holdout.EARLY_STOPPING: (5, 9), Holdout.RANKER: (10, 19)}
 # In a small log, five groups are too few users for a verdict. There the gate also takes the users
-# with a history from some spare groups, until it has about GATE_USERS.
+# with a history from some spare groups, until it has about WANTED_GATE_HOLDOUT.
 FIRST_SPARE_GROUP, SPARE_GROUPS = 20, 20
-GATE_USERS = 150
+WANTED_GATE_HOLDOUT = 150
 SMALL_LOG_EVENTS = 2_000_000
 
 
@@ -111,7 +111,7 @@ def _in_spare_group() -> Column:
     has_history = F.get(F.col("events").getField("time"), 0) < F.col("last_time")
     users = F.count_if(has_history).over(Window.partitionBy())
     first, last = HOLDOUT_GROUPS[Holdout.GATE]
-    needed = F.ceil(100 * GATE_USERS / F.greatest(users, F.lit(1))) - (last - first + 1)
+    needed = F.ceil(100 * WANTED_GATE_HOLDOUT / F.greatest(users, F.lit(1))) - (last - first + 1)
     spare = _group() - FIRST_SPARE_GROUP
     return has_history & (spare >= 0) & (spare < F.least(needed, F.lit(SPARE_GROUPS)))
 
