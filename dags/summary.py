@@ -11,18 +11,12 @@ from twotower.dags.operators import Task
 from twotower.errors import TwoTowerError
 from twotower.release.decision import ON_HOLD
 from twotower.steps.promote import Outcome
-from twotower.version.quality import Standing
 from twotower.version.reports import INDEX
 from twotower.version.store import Store
 from twotower.version.verdict import Verdict
 
 OUTCOME = "outcome"
 """The key of the XCom in which `validate` or `promote` leaves the run's Outcome."""
-COMPARED = {
-    Standing.BETTER: "better than",
-    Standing.LEVEL: "level with",
-    Standing.WORSE: "worse than",
-}
 
 
 @dataclass(frozen=True)
@@ -71,7 +65,7 @@ def _quality(verdict: Verdict | None) -> str:
         return "with its quality not measured"
     rivals = {"the best baseline": quality.best_baseline, "the version that was live": quality.live}
     found = [(rival.standing, name) for name, rival in rivals.items() if rival]
-    return " and ".join(f"{COMPARED.get(how, 'not compared with')} {name}" for how, name in found)
+    return " and ".join(f"{how.in_words} {name}" for how, name in found)
 
 
 class Summary(Task):

@@ -85,7 +85,7 @@ def test_the_summary_opens_with_the_answer(evaluated):
     text = summary(Evaluation.model_validate_json(page.read_text()), page)
     assert text.splitlines()[0].endswith(f'the best baseline, "{found["best_baseline"]}".')
     assert f"{found['results']['twotower']['recall@10']:.3f} ± "[1:] in text
-    assert "theirs.csv has no list for" in text
+    assert "theirs.csv has no list for" in text and "by recall up to k = 20. Of 241 items" in text
 
 
 @pytest.mark.parametrize(

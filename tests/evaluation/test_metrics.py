@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from twotower.backtest.rivals import list_lengths
+from twotower.cli.figures import as_table
 from twotower.evaluation.metrics import estimate, measure
 from twotower.evaluation.results import RivalLists, compare
 from twotower.version.quality import RivalKind
@@ -39,3 +41,18 @@ def test_a_small_steady_lead_shows_since_each_user_is_compared_to_themselves():
     standings = [(rival.name, rival.standing) for rival in results.rivals]
     assert standings == [("strong", "worse"), ("weak", "better"), ("short", "level")]
     assert results.rivals[-1].lead["recall@100"].standing == "unmeasured"
+
+
+@pytest.mark.parametrize(("items", "standing"), [(60, "level"), (240, "level"), (1000, "better")])
+def test_a_lead_in_lists_of_over_a_tenth_of_the_catalogue_decides_nothing(items, standing):
+    """Half of the users get their item first from both. The others get it 99th, from us alone."""
+    ours, theirs = [["a"], ["b"] * 98 + ["a"]] * 50, [["a"], ["b"]] * 50
+    rivals = [RivalLists("blend", RivalKind.BASELINE, "", theirs)]
+    results = compare("ours", ours, rivals, [{"a": 1}] * 100, *list_lengths(items, rivals))
+    assert results.best_baseline.standing == standing
+    assert results.best_baseline.lead["recall@100"].value == 0.5
+
+    table = as_table(results, ["recall@100", "recall@10"])
+    header, first, second = table.splitlines()
+    assert "1.000 ± .000" in first
+    assert header.rindex("recall@10") == first.rindex(".500") == second.rindex(".500")

@@ -21,7 +21,7 @@ import numpy as np
 from twotower.backtest.hidden import Hidden, hide
 from twotower.backtest.list_file import ListReader
 from twotower.backtest.notes import notes_on_setup
-from twotower.backtest.rivals import KS, from_file, served, tuned_baselines
+from twotower.backtest.rivals import from_file, list_lengths, served, tuned_baselines
 from twotower.backtest.scratch import build, in_scratch, scratch_folder
 from twotower.config import Config
 from twotower.config.inputs import DATE
@@ -92,9 +92,14 @@ def backtest(
             parts.append(part)
             notes += file_notes
 
-        # A file of very short lists is also compared at their own length.
-        ks = sorted({*KS, *(r.length for r in rivals if r.length and r.length < min(KS))})
-        segments = (score_part(part, users, items, (NAME, ours), rivals, ks) for part in parts)
+        ks, deciding = list_lengths(stats.catalog.items, rivals)
+        if deciding != ks:
+            notes.append(
+                f"Better, level and worse go by recall up to k = {deciding[-1]}. Of "
+                f"{stats.catalog.items:,} items, a longer list holds too many to tell much."
+            )
+        targets = [user.target_ids(items) for user in users]
+        segments = (score_part(p, users, items, (NAME, ours), rivals, ks, deciding) for p in parts)
         return Evaluation(
             hidden_from=hidden.start,
             last_event=hidden.last_event,
@@ -103,7 +108,7 @@ def backtest(
             visible_events=stats.events.count,
             hidden_events=hidden.events,
             new_users=hidden.new_users,
-            overall=compare(NAME, ours, rivals, [user.target_ids(items) for user in users], ks),
+            overall=compare(NAME, ours, rivals, targets, ks, deciding),
             segments=list(filter(None, segments)),
             notes=notes,
         )

@@ -9,7 +9,7 @@ from twotower.backtest.hidden import Hidden
 from twotower.backtest.notes import WORTH_A_NOTE
 from twotower.evaluation.baselines import baseline_lists, tuned_on_last_period
 from twotower.evaluation.holdout import HeldOutUser, ListRules
-from twotower.evaluation.results import ItemLists, RivalLists
+from twotower.evaluation.results import ItemLists, RivalLists, longest_telling_k
 from twotower.evaluation.segments import Part, of_users
 from twotower.serving.request import Request
 from twotower.serving.version import Version
@@ -23,6 +23,17 @@ from twotower.version.stats import PrepareStats
 KS = (10, 20, 50, 100)
 K = max(KS)
 BATCH = 1000
+
+
+def list_lengths(items: int, rivals: Sequence[RivalLists]) -> tuple[list[int], list[int]]:
+    """The ks to measure at, and those of them that decide a standing.
+
+    A very small catalogue, and a file of very short lists, each add a length of their own.
+    """
+    longest = longest_telling_k(items)
+    short = (k for k in (longest, *(rival.length for rival in rivals)) if k and k < min(KS))
+    ks = sorted({*KS, *short})
+    return ks, [k for k in ks if k <= longest]
 
 
 def served(version: Version, users: Sequence[HeldOutUser], items: Ids) -> ItemLists:

@@ -9,7 +9,7 @@ import json
 import math
 from pathlib import Path
 
-from twotower.cli.figures import OURS, as_json, as_table, in_words
+from twotower.cli.figures import OURS, as_json, as_table
 from twotower.errors import InputError
 from twotower.times import iso, parse_as_of
 from twotower.version.quality import Evaluation, RivalKind
@@ -96,16 +96,18 @@ def summary(evaluation: Evaluation, page: Path) -> str:
     best = overall.best_baseline
     against = {f'the best baseline, "{best.name}"': best}
     against |= {r.name: r for r in overall.rivals if r.kind is not RivalKind.BASELINE}
-    answer = "\n".join(f"{OURS} is {in_words(r.standing)} {name}." for name, r in against.items())
+    answer = "\n".join(f"{OURS} is {r.standing.in_words} {name}." for name, r in against.items())
+    # Lengths under 10 are measured only where they decide: for a tiny catalogue, or short lists.
+    shortest = [f"recall@{k}" for k in overall.ks if k < 10]
     parts = [
         answer,
         f"{overall.users:,} users, scored on their events from {iso(evaluation.hidden_from)} on. "
-        f"± is a 95% interval.\n{as_table(overall, HEADLINE)}",
+        f"± is a 95% interval.\n{as_table(overall, shortest + HEADLINE)}",
     ]
     for segment in evaluation.segments:
         # The page has every baseline. Here the best one is enough.
         rivals = [segment.best_baseline, *segment.rivals[len(segment.baselines) :]]
-        table = as_table(segment.model_copy(update={"rivals": rivals}), BRIEF)
+        table = as_table(segment.model_copy(update={"rivals": rivals}), shortest + BRIEF)
         title = f"{segment.name.capitalize()}, {segment.users:,} users. {segment.description}"
         parts.append(f"{title}\n{table}")
     parts.append("\n".join([*evaluation.notes, f"The page: {page}"]))

@@ -1,6 +1,6 @@
 """A comparison's figures, as `run` and `evaluate` print them. docs/evaluation.md has the JSON."""
 
-from twotower.version.quality import Estimate, Results, Rival, RivalKind, Scores, Standing
+from twotower.version.quality import Estimate, Results, Rival, RivalKind, Scores
 
 OURS = "twotower"
 
@@ -31,20 +31,13 @@ def _noise(metrics: dict[str, Estimate]) -> dict[str, float | None]:
 def as_table(results: Results, metrics: list[str]) -> str:
     """A row for each source, with our standing against it at the end."""
     sources = [results.ours, *results.rivals]
-    width = max(len(source.name) for source in sources)
-    lines = [" " * (width + 2) + "".join(f"  {metric:<11}" for metric in metrics)]
+    rows = [["", *metrics, ""]]
     for source in sources:
-        cells = "".join(f"  {_cell(source.metrics[metric]):<11}" for metric in metrics)
-        standing = f"  {OURS} is {source.standing}" if isinstance(source, Rival) else ""
-        lines.append(f"  {source.name:<{width}}{cells}{standing}")
-    return "\n".join(line.rstrip() for line in lines)
+        standing = f"{OURS} is {source.standing}" if isinstance(source, Rival) else ""
+        rows.append([source.name, *(_cell(source.metrics[name]) for name in metrics), standing])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(["", *map(str.ljust, row, widths)]).rstrip() for row in rows)
 
 
 def _cell(estimate: Estimate) -> str:
     return f"{estimate.value:.3f} ± {estimate.noise:.3f}".replace("0.", ".")
-
-
-def in_words(standing: Standing) -> str:
-    """As in "It is level with the baseline"."""
-    words = {Standing.LEVEL: "level with", Standing.UNMEASURED: "not measured against"}
-    return words.get(standing, f"{standing} than")

@@ -10,7 +10,7 @@ from dataclasses import replace
 from twotower.evaluation.baselines import HALF_LIVES, TUNING_USERS, baseline_lists, tune
 from twotower.evaluation.holdout import HeldOutUser, ListRules, newest_held_out
 from twotower.evaluation.metrics import MIN_USERS
-from twotower.evaluation.results import ItemLists, RivalLists, compare
+from twotower.evaluation.results import ItemLists, RivalLists, compare, longest_telling_k
 from twotower.evaluation.signals import Signals
 from twotower.serving.version import Version
 from twotower.times import DAY
@@ -45,8 +45,7 @@ class Comparison:
         self, candidate: Version, stats: PrepareStats, rules: ListRules, users: list[HeldOutUser]
     ) -> None:
         self.candidate, self.users, self._rules = candidate, users, rules
-        # In a small catalogue, a list of 100 would contain everything.
-        self.k = min(LONG_K, max(1, stats.catalog.items // 10))
+        self.k = min(LONG_K, longest_telling_k(stats.catalog.items))
         log = read_sequences(candidate.folder / files.SEQUENCES)
         self._signals = Signals(log, rules, stats.events.last_time, GATE_HALF_LIVES)
         self.bestsellers = self._signals.bestsellers

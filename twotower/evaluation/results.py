@@ -23,14 +23,23 @@ class RivalLists:
         return replace(self, lists=[self.lists[user] for user in users])
 
 
+def longest_telling_k(items: int) -> int:
+    """A tenth of the catalogue. In a longer list, any rule finds most of the targets."""
+    return max(1, items // 10)
+
+
 def compare(
     name: str,
     lists: ItemLists,
     rivals: Sequence[RivalLists],
     targets: Sequence[Targets],
     ks: Sequence[int],
+    deciding_ks: list[int] | None = None,
 ) -> Results:
-    """The best baseline is that of the highest NDCG at the longest k, which weighs every place."""
+    """The best baseline is that of the highest NDCG at the longest k, which weighs every place.
+
+    Every k is measured. Only `deciding_ks`, if given, decide a standing.
+    """
     weights, ours = user_weights(targets), measure(lists, targets, ks)
     scored = []
     for rival in rivals:
@@ -47,6 +56,7 @@ def compare(
                 description=rival.description,
                 metrics={metric: estimate(values, weights) for metric, values in theirs.items()},
                 lead=lead,
+                deciding_ks=deciding_ks,
             )
         )
     baselines = [rival for rival in scored if rival.kind is RivalKind.BASELINE]

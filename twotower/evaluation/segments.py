@@ -47,6 +47,7 @@ def score_part(
     ours: tuple[str, ItemLists],
     rivals: Sequence[RivalLists],
     ks: Sequence[int],
+    deciding_ks: list[int],
 ) -> Segment | None:
     """None if it has too few users, or leaves nothing out."""
     chosen = [number for number, kept in enumerate(part.kept) if kept.any()]
@@ -54,7 +55,6 @@ def score_part(
         return None
     targets = [users[number].target_ids(items, part.kept[number]) for number in chosen]
     name, lists = ours
-    results = compare(
-        name, [lists[n] for n in chosen], [rival.of_users(chosen) for rival in rivals], targets, ks
-    )
+    theirs = [rival.of_users(chosen) for rival in rivals]
+    results = compare(name, [lists[n] for n in chosen], theirs, targets, ks, deciding_ks)
     return Segment(name=part.name, description=part.description, **dict(results))

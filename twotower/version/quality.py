@@ -15,6 +15,12 @@ class Standing(StrEnum):
     WORSE = "worse"
     UNMEASURED = "unmeasured"
 
+    @property
+    def in_words(self) -> str:
+        """As in "It is level with the baseline"."""
+        words = {Standing.LEVEL: "level with", Standing.UNMEASURED: "not measured against"}
+        return words.get(self, f"{self} than")
+
 
 class Estimate(BaseModel, frozen=True):
     """A mean over users."""
@@ -66,11 +72,20 @@ class Rival(Scores, frozen=True):
     """How its lists are made, in a sentence."""
     lead: dict[str, Estimate]
     """Ours minus the rival's, with each user compared to themselves."""
+    deciding_ks: list[int] | None = None
+    """The lengths of list that decide the standing. None means all."""
+
+    @property
+    def deciding_leads(self) -> dict[str, Estimate]:
+        """The leads in recall at those lengths."""
+        if self.deciding_ks is None:
+            return {name: lead for name, lead in self.lead.items() if name.startswith("recall")}
+        return {f"recall@{k}": self.lead[f"recall@{k}"] for k in self.deciding_ks}
 
     @property
     def standing(self) -> Standing:
         """By recall. Lists that are better at one length and worse at another count as worse."""
-        found = {lead.standing for name, lead in self.lead.items() if name.startswith("recall")}
+        found = {lead.standing for lead in self.deciding_leads.values()}
         order = Standing.WORSE, Standing.BETTER, Standing.LEVEL
         return next((each for each in order if each in found), Standing.UNMEASURED)
 
