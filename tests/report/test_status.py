@@ -33,6 +33,8 @@ def test_through_a_rollback_a_resume_and_a_prune(location, tmp_path):
     refused, kept = shop.build(5, failed=True), shop.build(6)
     assert headings(shop, *versions) == ["Replaced", "Replaced", "Replaced", "Live"]
     assert headings(shop, refused, kept) == ["Refused by the gate", "Not released"]
+    states = [version["state"] for version in shop.cli("status")["versions"]]
+    assert states == [*["rollback target"] * 3, "live", "refused: columns", "kept"]
     assert shop.page(second).links == {"index.html", f"{first}.html", f"{third}.html"}
 
     shop.cli("rollback", "--reason", "<b>odd</b> lists")
@@ -51,6 +53,13 @@ def test_through_a_rollback_a_resume_and_a_prune(location, tmp_path):
     index = shop.page("index")
     assert f"Live: {third}" in index.text and f"Promoted {first}" in index.text
     assert index.tags.count("circle") == 2 * (4 + 4 + 1)  # the pruned nights stay in both charts
+
+
+@pytest.mark.parametrize(("failed", "option"), [(False, ""), (True, " --force")])
+def test_a_version_that_was_forced_comes_back_only_by_force(shop, failed, option):
+    _, version = shop.release(1), shop.release(2, failed=failed)
+    shop.cli("rollback")
+    assert f"run twotower promote {version}{option}." in shop.page(version).text
 
 
 def test_a_page_that_cannot_be_written_fails_no_release_and_is_mended(shop, monkeypatch):

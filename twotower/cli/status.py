@@ -54,6 +54,7 @@ def main(args: argparse.Namespace) -> None:
 def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
     from twotower.errors import TwoTowerError
     from twotower.times import from_micros, iso, now
+    from twotower.version.status import Status, status_of
 
     row = {"version": name, "path": store.path(name)}
     try:
@@ -64,14 +65,15 @@ def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
         )
         return row | unknown | {"state": str(error).partition("\n")[0]}
     verdict = store.verdict(name)
-    if name == head.live:
-        state = "live"
-    elif name in head.retired:
-        state = "rollback target" if name in head.targets else "rolled back"
-    elif verdict and verdict.failed:
-        state = f"refused: {', '.join(check.name for check in verdict.failed)}"
-    else:
-        state = "kept"
+    failed = [check.name for check in verdict.failed] if verdict else []
+    # Scripts read these words in the JSON, so they stay as they are.
+    state = {
+        Status.LIVE: "live",
+        Status.REPLACED: "rollback target",
+        Status.ROLLED_BACK: "rolled back",
+        Status.REFUSED: f"refused: {', '.join(failed)}",
+        Status.UNRELEASED: "kept",
+    }[status_of(name, head, is_refused=bool(failed))]
     newest_event = from_micros(manifest.stats.prepare.events.last_time).replace(microsecond=0)
     return row | {
         "as_of": iso(manifest.plan.as_of),

@@ -1,4 +1,4 @@
-"""Where each version of a store stands, as of now.
+"""What the pages say of each version of a store, as of now.
 
 An overview is made from the one before it, and reads only the verdicts and log entries that are
 new. So its cost does not grow with the store.
@@ -6,7 +6,6 @@ new. So its cost does not grow with the store.
 
 from contextlib import suppress
 from datetime import datetime
-from enum import StrEnum
 
 from pydantic import BaseModel
 
@@ -16,17 +15,10 @@ from twotower.store.log import Action, Entry, Log
 from twotower.store.objects import ObjectInfo
 from twotower.version.plan import BuildKind
 from twotower.version.quality import Quality
+from twotower.version.status import Status, status_of
 from twotower.version.store import UNUSABLE, Store
 
 LOG_LINES, NIGHTS = 50, 90  # how far the index looks back
-
-
-class Status(StrEnum):
-    LIVE = "live"
-    REPLACED = "replaced"
-    ROLLED_BACK = "rolled back"
-    REFUSED = "refused by the gate"
-    UNRELEASED = "not released"
 
 
 class LogLine(BaseModel, frozen=True, from_attributes=True):
@@ -104,7 +96,7 @@ def read_overview(store: Store, earlier: Overview) -> Overview:
         rows[version] = Row(
             version=version,
             build=build,
-            status=_status(version, build, head, own),
+            status=status_of(version, head, is_refused=bool(build.failed)),
             on_hold=head.on_hold and version == head.live,
             releases=own,
             links=sorted(name for name in named if name in builds),
@@ -115,15 +107,6 @@ def read_overview(store: Store, earlier: Overview) -> Overview:
     return Overview(
         live=head.live, on_hold=head.on_hold, rows=rows, log=lines, nights=nights[-NIGHTS:]
     )
-
-
-def _status(version: str, build: Build, head: Entry, releases: list[LogLine]) -> Status:
-    if version == head.live:
-        return Status.LIVE
-    if version in head.retired:
-        rolled_back = releases[-1].action == "rollback" if releases else version not in head.targets
-        return Status.ROLLED_BACK if rolled_back else Status.REPLACED
-    return Status.REFUSED if build.failed else Status.UNRELEASED
 
 
 def _builds(store: Store, head: Entry, earlier: Overview) -> dict[str, Build]:
