@@ -52,6 +52,8 @@ def _decision(outcome: Outcome, verdict: Verdict | None, promote_param: bool) ->
             f"fix the cause and run again, or override with {promote} --force`",
         )
     passed = f"passed the gate, {_quality(verdict)}"
+    if verdict and verdict.lost_ranker:
+        passed += ", but it lacks the ranker of the version that was live"
     if outcome.release:
         return f"Promoted {version}. It {passed}.", "nothing, or `twotower rollback` to undo it"
     is_off = outcome.outcome == "kept" and not promote_param

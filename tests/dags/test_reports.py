@@ -75,6 +75,12 @@ def test_the_line_of_a_night_that_is_held_back_or_may_have_gone_live(tmp_path):
     )
     assert "Nothing was released" not in closing_line(Ending(None, ["promote"], None, live))
 
+    version = shop.build(3, lost_ranker=True)
+    promoted = Ending(
+        Outcome(version, "promoted", release=2), [], shop.store.verdict(version), live
+    )
+    assert "but it lacks the ranker of the version that was live. Live:" in closing_line(promoted)
+
 
 def test_the_local_airflow_starts_no_run_unless_asked(tmp_path, monkeypatch):
     from airflow.configuration import conf

@@ -7,7 +7,9 @@ import pytest
 
 from twotower.evaluation.results import RivalLists, compare
 from twotower.release.checks.quality import against_baseline, against_live, decline
+from twotower.release.quality_checks import may_be_behind
 from twotower.version.quality import Estimate, Quality, Rival, RivalKind, Scores
+from twotower.version.verdict import Limits, Verdict
 
 TONIGHT = datetime(2024, 3, 31, tzinfo=UTC)
 
@@ -76,3 +78,14 @@ def test_small_losses_that_add_up_are_refused_and_a_season_is_not():
     assert decline(night((0.1, 0.4), theirs=(0.1, 0.3)), earlier, 0.05).passed
     assert decline(night((0.2, 0.6), theirs=(0.2, 0.6)), earlier, 0.05).passed
     assert decline(night((0.2, 0.52), baseline="another"), earlier, 0.05).passed is None
+
+
+def test_one_force_holds_through_noise_and_unmeasured_nights_until_the_lead_is_not_negative():
+    behind, within_noise, caught_up = night((0.1, 0.3)), night((0.21, 0.495)), night((0.2, 0.51))
+    assert within_noise.best_baseline.standing == "level"
+    limits, checks = Limits(tolerance=0.05, shift=0.2), [against_baseline(behind)]
+    live, found = Verdict(version="forced", against="old", limits=limits, checks=checks), []
+    for tonight in (behind, within_noise, None, behind, caught_up, behind):
+        found.append(may_be_behind(live, tonight))
+        live = live.model_copy(update={"checks": [], "may_be_behind": found[-1]})
+    assert found == [True, True, True, True, False, False]

@@ -56,7 +56,7 @@ class Shop:
     store: Store
     folder: Path
 
-    def build(self, day, recall=0.3, baseline=0.2, failed=False, suffix=""):
+    def build(self, day, recall=0.3, baseline=0.2, failed=False, suffix="", lost_ranker=False):
         """A judged version. The one that is live has a recall of 0.3."""
         name, live = named(f"day{day}{suffix}"), self.store.log.live()
         plan = seal(self.store, self.folder, name, day=day)
@@ -72,6 +72,7 @@ class Shop:
             ],
             quality=recall and Quality(as_of=plan.as_of, **results(recall, rivals)),
             earlier=[before.quality] if before and before.quality else [],
+            lost_ranker=lost_ranker,
         )
         self.store.put_verdict(verdict)
         assert refresh_pages(self.store)

@@ -9,8 +9,10 @@ import pytest
 from tests.project import HOSTILE, make_items
 from tests.report.shop import Page, browse, evaluation
 from tests.versions import stats_of
+from twotower.cli.deployment import summary
 from twotower.report import evaluation_page
 from twotower.report.watch import things_to_watch
+from twotower.steps.promote import Outcome
 from twotower.version.list_stats import PopularityBand
 
 # Each frame is a phone. A number that breaks across lines has several boxes at different heights.
@@ -80,6 +82,18 @@ def test_the_first_screen_says_what_was_not_measured_or_was_forced(shop):
     text = first_screen(shop.page(shop.release(1, recall=None, failed=True)))
     assert "What to watch" in text and "Quality was not measured" in text
     assert "It did not pass the gate" in text and f"{HOSTILE.strip()} is empty" in text
+
+
+def test_a_lost_ranker_and_no_measure_are_in_the_first_screen_and_the_summarys_first_line(shop):
+    plain, version = shop.release(1), shop.release(2, recall=None, lost_ranker=True)
+    assert "What to watch The ranker is gone" in first_screen(shop.page(version))
+    assert "ranker" not in first_screen(shop.page(plain))
+    lines = [summary(shop.store, Outcome(v, "promoted")).splitlines()[0] for v in (plain, version)]
+    assert lines == [
+        f"Promoted {plain}",
+        f"Promoted {version}. Its quality was not measured. "
+        "It lacks the ranker of the version that was live.",
+    ]
 
 
 def test_the_bands_add_up(second_night):

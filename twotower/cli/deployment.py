@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+from collections.abc import Iterator
 
 from twotower.cli.figures import as_json
 from twotower.cli.progress import show_progress
@@ -63,17 +64,23 @@ def summary(store: Store, outcome: Outcome) -> str:
         rows["note"] = ON_HOLD
     why = f": {outcome.reason}" if outcome.reason and outcome.outcome != "refused" else ""
     table = "".join(f"\n  {name:<13}{text}" for name, text in rows.items())
-    return f"{outcome.outcome.capitalize()} {outcome.version}{why}{_warning(verdict)}{table}"
+    first_line = f"{outcome.outcome.capitalize()} {outcome.version}{why}"
+    if verdict and (warnings := list(_warnings(verdict))):
+        first_line = ". ".join([first_line, *warnings]) + "."
+    return first_line + table
 
 
-def _warning(verdict: Verdict | None) -> str:
-    """For the first line, which may be all that is read: what the version is worse than."""
-    if not verdict or not (quality := verdict.quality):
-        return ""
-    best = quality.best_baseline
-    rivals = {f'the best baseline, "{best.name}"': best, "the version that was live": quality.live}
-    ahead = [name for name, rival in rivals.items() if rival and rival.standing is Standing.WORSE]
-    return f". It is worse than {', and than '.join(ahead)}." if ahead else ""
+def _warnings(verdict: Verdict) -> Iterator[str]:
+    """For the first line, which may be all that is read."""
+    if quality := verdict.quality:
+        best, live = quality.best_baseline, quality.live
+        rivals = {f'the best baseline, "{best.name}"': best, "the version that was live": live}
+        if ahead := [name for name, r in rivals.items() if r and r.standing is Standing.WORSE]:
+            yield f"It is worse than {', and than '.join(ahead)}"
+    else:
+        yield "Its quality was not measured"
+    if verdict.lost_ranker:
+        yield "It lacks the ranker of the version that was live"
 
 
 def _figures(verdict: Verdict | None) -> dict[str, object]:

@@ -47,4 +47,6 @@ def judge(store: Store, version: str, live: str | None, limits: Limits) -> Verdi
         quality=judged.quality,
         earlier=judged.earlier,
         lists=describe_lists(judged.comparison, judged.lists, judged.live_lists),
+        may_be_behind=judged.may_be_behind,
+        lost_ranker=judged.lost_ranker,
     )

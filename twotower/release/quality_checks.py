@@ -32,6 +32,8 @@ class Judged(NamedTuple):
     comparison: Comparison
     lists: ItemLists
     live_lists: ItemLists | None
+    may_be_behind: bool
+    lost_ranker: bool
 
 
 def judge_lists(
@@ -52,13 +54,14 @@ def judge_lists(
         else:
             live_excuse = "It goes out because [events] now asks for other events."
 
-    if (tonight := comparison.quality(lists, others)) is None:
+    tonight = comparison.quality(lists, others)
+    # A live version that is judged again has no rival, and keeps what was accepted for it.
+    accepted = may_be_behind(before if live else store.verdict(candidate.name), tonight)
+    if tonight is None:
         checks = [quality.unmeasured(name, len(users)) for name in (quality.BASELINE, quality.LIVE)]
     else:
-        accepted = tonight.is_behind_baseline and _accepts_worse(before)
-        tonight = tonight.model_copy(update={"accepted": accepted})
         checks = [
-            quality.against_baseline(tonight, _excuse(tonight, plan, live, before)),
+            quality.against_baseline(tonight, _excuse(accepted, plan, live, before)),
             rival
             if isinstance(rival, Check)
             else quality.against_live(tonight, tolerance, live_excuse),
@@ -67,7 +70,7 @@ def judge_lists(
             checks.append(quality.decline(tonight, earlier, tolerance))
     is_lost = _has_ranker(store, live) and not candidate.ranker
     checks += filter(None, [quality.ranker(stats.rank, is_lost)])
-    return Judged(checks, tonight, earlier, comparison, lists, live_lists)
+    return Judged(checks, tonight, earlier, comparison, lists, live_lists, accepted, is_lost)
 
 
 def _open_live(
@@ -103,22 +106,25 @@ def _has_ranker(store: Store, version: str | None) -> bool:
     return False
 
 
-def _excuse(tonight: Quality, plan: Plan, live: str | None, before: Verdict | None) -> str | None:
+def _excuse(accepted: bool, plan: Plan, live: str | None, before: Verdict | None) -> str | None:
     """Why a version may go out though it is far behind the best baseline."""
     if live is None:
         return "It goes out because nothing is live, but later nights like it will be refused."
-    if tonight.accepted:
+    if accepted:
         return "That was accepted when an earlier version was promoted with --force."
     if plan.reembeds == live and before and before.quality and before.quality.is_behind_baseline:
         return "It goes out because it has the towers of the live version, which is behind too."
     return None
 
 
-def _accepts_worse(live: Verdict | None) -> bool:
-    """A live version with a failed check was forced. That holds until a version catches up."""
-    if live is None or live.quality is None:
+def may_be_behind(live: Verdict | None, tonight: Quality | None) -> bool:
+    """A live version with a failed check was forced. That holds until a version catches up.
+
+    A night that is level only within noise, or is not measured, has not shown that.
+    """
+    if live is None or (tonight and tonight.has_caught_up):
         return False
-    return live.quality.accepted or any(check.name == quality.BASELINE for check in live.failed)
+    return live.may_be_behind or any(check.name == quality.BASELINE for check in live.failed)
 
 
 def _earlier_nights(live: Verdict | None, plan: Plan) -> list[Quality]:

@@ -34,6 +34,9 @@ def _in_verdict(verdict: Verdict | None) -> Iterator[Concern]:
         return
     for check in verdict.failed:
         yield Concern(f"Failed check: {check.name}", check.message, "checks")
+    if verdict.lost_ranker:
+        detail = "The version that was live has a ranker, and this one has none. See `[rank]`."
+        yield Concern("The ranker is gone", detail, "checks")
     if verdict.quality is None:
         yield Concern(
             "Quality was not measured",

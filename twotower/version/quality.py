@@ -118,12 +118,15 @@ class Quality(Results, frozen=True):
     """The lists that a version would serve, on the gate's held-out events."""
 
     as_of: datetime
-    accepted: bool = False
-    """It is worse than the best baseline, as was an earlier version that someone forced live."""
 
     @property
     def is_behind_baseline(self) -> bool:
         return self.best_baseline.standing is Standing.WORSE
+
+    @property
+    def has_caught_up(self) -> bool:
+        """With the best baseline, at every length. Noise gets no benefit of the doubt."""
+        return all(lead.value >= 0 for lead in self.best_baseline.deciding_leads.values())
 
     @property
     def live(self) -> Rival | None:

@@ -36,6 +36,10 @@ class Verdict(BaseModel, frozen=True):
     earlier: list[Quality] = []
     """The quality of the nights that were live before, oldest first."""
     lists: ListStats | None = None
+    may_be_behind: bool = False
+    """An earlier version was forced live behind the best baseline, and none has caught up since."""
+    lost_ranker: bool = False
+    """The version that was live has a ranker, and this one has none."""
 
     @property
     def failed(self) -> list[Check]:
