@@ -9,7 +9,6 @@ from safetensors.numpy import load_file, save_file
 from tests.project import DAYS, Project, day, make_events, make_items
 from tests.versions import copy_version
 from twotower.index.record import IndexRecord
-from twotower.release import quality_checks
 from twotower.release.gate import judge
 from twotower.serving.version import Version
 from twotower.steps import embed
@@ -151,10 +150,3 @@ def test_a_small_shops_worse_version_goes_out_only_while_nothing_is_live(
     verdict = judge(project.store, project.live, project.live, Limits(tolerance=0.05, shift=0.2))
     [check] = (check for check in verdict.checks if check.name == "best baseline")
     assert check.passed is None and verdict.may_be_behind
-
-
-def test_the_gate_finds_a_lost_ranker(first_night, second_night, monkeypatch):
-    monkeypatch.setattr(quality_checks, "_has_ranker", lambda *_: True)
-    store, limits = second_night.store, Limits(tolerance=0.05, shift=0.2)
-    assert judge(store, first_night.live, second_night.live, limits).lost_ranker
-    assert not store.verdict(second_night.live).lost_ranker

@@ -48,6 +48,7 @@ def test_a_ranker_that_wins_ships_in_the_version_and_outlives_a_reembed(spark, t
     without = project.cli("run", "--as-of", day(DAYS))
     assert (without.status, without["checks"]["live version"]) == (3, False)
     assert "Its recall@10 is lower" in without.err and "its config has no [rank]" in without.err
+    assert "It lacks the ranker of the version that was live." in without.err
 
 
 def test_a_ranker_that_loses_is_left_out_and_the_run_says_so(project, monkeypatch):

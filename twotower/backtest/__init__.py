@@ -6,15 +6,8 @@ baselines that it scores with are in `evaluation/`, which the gate and the ranke
 The first config decides what is hidden, what each event is worth and what a list may not hold.
 """
 
-import logging
-import tempfile
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 
@@ -24,28 +17,15 @@ from twotower.backtest.notes import notes_on_setup
 from twotower.backtest.rivals import from_file, list_lengths, served, tuned_baselines
 from twotower.backtest.scratch import build, in_scratch, scratch_folder
 from twotower.config import Config
-from twotower.config.inputs import DATE
-from twotower.config.section import resolve
 from twotower.errors import InputError
-from twotower.evaluation.baselines import baseline_lists, tuned_on_last_period
-from twotower.evaluation.holdout import HeldOutUser, ListRules
+from twotower.evaluation.holdout import ListRules
 from twotower.evaluation.metrics import MIN_USERS
-from twotower.evaluation.results import ItemLists, RivalLists, compare
-from twotower.evaluation.segments import Part, of_users, score_part, standard_parts
+from twotower.evaluation.results import RivalLists, compare
+from twotower.evaluation.segments import score_part, standard_parts
 from twotower.pipeline import Pipeline
-from twotower.run import Run
-from twotower.serving.request import Request
-from twotower.serving.version import Version, open_version
 from twotower.spark import short_failures
-from twotower.steps.plan import plan_night
-from twotower.store.folder import Folder
-from twotower.tables.files import newest_snapshot
-from twotower.times import DAY, iso, now, to_micros
-from twotower.version import files
-from twotower.version.ids import Ids
+from twotower.times import iso, now
 from twotower.version.quality import Evaluation, RivalKind
-from twotower.version.sequences import read_sequences
-from twotower.version.stats import PrepareStats
 
 NAME = "twotower"
 
