@@ -73,9 +73,9 @@ def test_of_items_that_a_user_had_once_the_popular_one_can_beat_the_recent_one()
 
 
 def test_the_blend_is_one_part_alone_where_any_mix_is_worse():
-    """Of two neighbours, the next item has a little more in common, and the other sells more."""
-    users = [[(0, 1), (1, 1)]] * 50 + [[(0, 1), *[(2, 1)] * 9]] * 49 + [[(0, 1), (1, 2)]] * 5
-    _, lists = lists_from(3, [*users, [(0, 1), (1, 3)]], exclude_seen=True)
+    """Item 1 is the closer neighbour of item 0, by a hair. Item 2 sells twice as much."""
+    users = [[(0, 1), (1, 1)]] * 200 + [[(0, 1), (2, 1)]] * 280 + [[(2, 1)]] * 115
+    _, lists = lists_from(3, [*users, [(0, 1), (1, 2)], [(0, 1), (1, 3)]], exclude_seen=True)
     assert lists["blend"] == lists["item neighbours"] == [[1, 2]]
 
 
