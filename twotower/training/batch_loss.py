@@ -18,7 +18,7 @@ from twotower.training.loss import OwnEvents, logq_corrections, softmax_loss
 from twotower.training.queries import sample_queries
 
 CONTEXT_DROPOUT = 0.2
-RECENCY = 2.3  # the log of how much more the newest event weighs than the oldest
+RECENCY = 1.7  # the log of how much more the newest event weighs than the oldest
 OLD_WEIGHT = 0.15  # of an event that the parent has trained on
 CANDIDATE_MULTIPLE = 128
 EARLIER_EVENTS = 2048  # how far before a slice its first user's seen items are looked up

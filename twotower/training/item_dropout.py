@@ -12,8 +12,8 @@ from torch import Tensor
 from twotower.model.towers import Towers
 from twotower.training.dataset import TrainingData
 
-ID_DROPOUT = 0.7
-TOKEN_DROPOUT = 0.25
+ID_DROPOUT = 0.8
+TOKEN_DROPOUT = 0.4
 FACTOR_DROPOUT = 0.7  # the share of the dropped ids whose factors go too
 HALVING_EVENTS = 200  # an item with this many events has half the dropout: its id can be trusted
 

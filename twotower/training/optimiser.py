@@ -11,7 +11,7 @@ from twotower.model.towers import Towers
 
 DENSE_RATE = 0.003
 WARM_DENSE_RATE = 0.001  # a warm start has too few steps to average out the noise of larger ones
-TABLE_RATE = 0.15
+TABLE_RATE = 0.22
 WARM_UP_STEPS = 20
 ADAGRAD_EPSILON = 1e-4
 ADAM_EPSILON = 1e-9
