@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from tests.project import START
 from tests.versions import plan_of, stats_of
 from twotower.config import Settings
-from twotower.release.checks.evidence import Evidence
+from twotower.release.checks.evidence import Evidence, LogSpan
 from twotower.release.input_checks import compare
 from twotower.steps.plan.spec import spec_of
 from twotower.tables.files import InputFile
@@ -55,7 +55,7 @@ class Shop:
     def __init__(self, folder, seed=0):
         self.folder, self.random = folder, np.random.default_rng(seed)
         self.settings, self.lag_hours = {}, 0
-        self.live, self.live_checks = None, []
+        self.live, self.live_checks, self.nights = None, [], []
         self.items = pd.DataFrame(
             {
                 "item_id": [f"{n:04}" for n in range(200)],
@@ -102,7 +102,9 @@ class Shop:
     def judge(self, evidence):
         self.last = evidence
         limits = Limits(tolerance=0.05, shift=0.2, lag_hours=self.lag_hours)
-        self.checks = compare(self.last, self.live, self.live_checks, limits) if self.live else []
+        self.nights.append(LogSpan.of(evidence.plan, evidence.stats))
+        earlier = self.live, self.live_checks, self.nights
+        self.checks = compare(evidence, *earlier, limits) if self.live else []
         if not (failed := {check.name for check in self.checks if check.passed is False}):
             self.force()
         return failed
@@ -125,7 +127,8 @@ class Shop:
 
         by_day = (~usable).groupby(_micros(events) // 86_400_000_000).agg(["size", "sum"])
         days = by_day.set_axis(["rows", "unusable"], axis=1).to_dict("index")
-        stats = stats_of(days=days, guests=guests)
+        times = _micros(events[usable])
+        stats = stats_of(days=days, guests=guests, first_time=times.min(), last_time=times.max())
         catalog = CatalogStats(rows=len(known), items=len(items))
         stats = stats.model_copy(
             update={"prepare": stats.prepare.model_copy(update={"catalog": catalog})}

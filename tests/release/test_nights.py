@@ -64,6 +64,28 @@ def test_stray_events_do_not_hide_a_stall(shop):
     assert shop.night(38, pd.concat([shop.until(35), strays])) == {"last day"}
 
 
+@pytest.mark.parametrize("settings", [{}, {"window_days": 14}])
+def test_a_monitor_that_orders_every_hour_never_ends_a_stalls_refusal(shop, settings):
+    shop.settings = settings
+    events = pd.concat([shop.until(35), shop.traffic(["monitor"], 24 * 55, 35, 90)])
+    assert shop.night(35) == PASSES
+    assert all("last day" in shop.night(night, events) for night in (36, 44, 50, 90))
+
+
+def test_a_hole_among_the_new_days_is_refused_until_forced(shop):
+    events = without_days(shop.events, 35, 60)
+    assert shop.night(35) == PASSES
+    assert shop.night(62, events) == shop.night(63, events) == {"missing days"}
+    shop.force()
+    assert shop.night(64, events) == PASSES
+    assert shop.night(70, without_days(events, 65, 68)) == PASSES, "a long weekend"
+
+
+def test_a_shop_reopens_after_a_first_holiday_that_the_nights_saw(shop):
+    shop.events = without_days(shop.events, 35, 47)
+    assert [shop.night(night) for night in (35, 47, 48)] == [PASSES, {"last day"}, PASSES]
+
+
 def test_a_log_of_dates_passes_until_it_stalls(shop):
     shop.events["timestamp"] = shop.events.timestamp.dt.floor("D")
     assert shop.night(35) == shop.night(36) == PASSES
@@ -98,8 +120,19 @@ def test_a_real_fall_in_traffic_passes(shop, share):
     assert [shop.night(night) for night in (35, 36, 37, 50, 100)] == [PASSES] * 5
 
 
-@pytest.mark.parametrize("column", ["user_id", "item_id"])
-def test_new_days_whose_rows_cannot_be_used_are_refused_until_forced(shop, column):
+@pytest.mark.parametrize("row", [{"user_id": None}, {"item_id": "unheard of"}])
+def test_a_bots_unusable_rows_pass_and_excuse_no_spoilt_day(shop, row):
+    events = pd.concat([shop.events, shop.traffic(["bot"], 3800, 35, 36).assign(**row)])
+    assert shop.night(35) == shop.night(36, events) == PASSES
+    events.loc[(days_of(events) >= 36) & (events.index % 2 == 0), "user_id"] = None
+    assert shop.night(37, events) == {"rows left out"}
+
+
+@pytest.mark.parametrize(
+    ("column", "settings"), [("user_id", {}), ("item_id", {}), ("user_id", {"window_days": 14})]
+)
+def test_new_days_whose_rows_cannot_be_used_are_refused_until_forced(shop, column, settings):
+    shop.settings = settings
     spoilt = (days_of(shop.events) >= 35) & (shop.random.random(len(shop.events)) < 0.5)
     shop.events.loc[spoilt, column] = None if column == "user_id" else "unheard of"
     assert shop.night(35) == PASSES
@@ -128,6 +161,35 @@ def test_the_past_may_not_go_missing_and_may_come_back(shop, loss):
     assert shop.night(36, lose(shop.until(36))) == failed
     shop.force()
     assert shop.night(37, lose(shop.until(37))) == shop.night(38) == PASSES
+
+
+def test_lost_days_stay_refused_though_the_log_grows_as_long_again(shop):
+    assert shop.night(35) == PASSES
+    for night in (46, 53, 90):
+        assert "past days" in shop.night(night, on_days(shop.events, 18, night))
+
+
+def test_a_log_of_two_calendar_months_is_told_to_set_a_window(shop):
+    assert shop.night(59) == PASSES and shop.night(60, on_days(shop.events, 30, 60))
+    assert any("window_days" in check.message for check in shop.checks if check.passed is False)
+    shop.settings["window_days"] = 30
+    assert shop.night(60, on_days(shop.events, 30, 60)) == PASSES
+
+
+def test_past_purchases_may_not_vanish_while_their_views_stay(shop):
+    shop.settings = {"type": "event", "types": {"view": 1, "buy": 5}}
+    views, buys = shop.events.assign(event="view"), shop.events[::10].assign(event="buy")
+    assert shop.night(35, pd.concat([views, buys])) == PASSES
+    assert shop.night(36, pd.concat([views, on_days(buys, 35, 36)])) == {"known items"}
+    assert any("'buy'" in check.message for check in shop.checks if check.passed is False)
+    shop.settings["types"]["cart"] = 2  # which gives "view" another code
+    assert shop.night(36, pd.concat([views, buys])) == PASSES
+
+
+def test_a_lost_day_is_refused_though_its_users_never_came_on_another(shop):
+    shop.events["user_id"] = shop.events.index.astype(str)
+    assert shop.night(35) == PASSES
+    assert shop.night(36, without_days(shop.events, 20, 21)) == {"past days"}
 
 
 def test_a_log_with_few_users_a_day_is_judged_by_all_its_days(shop):
@@ -159,6 +221,7 @@ EXCESSES = {
     ),
     "a bot": lambda shop: shop.traffic(["bot"], 4000, 35, 36),
     "a crawler on every day": lambda shop: shop.traffic(["bot"], 400, 0, 36),
+    "80 crawlers": lambda shop: shop.traffic([f"bot{n}" for n in range(80)], 9000, 0, 36),
     "many bots": lambda shop: shop.traffic([f"bot{n}" for n in range(2000)], 3000, 34, 36),
 }
 
@@ -178,11 +241,22 @@ def test_a_sale_day_may_come_and_leave_the_window(shop):
 
 
 def test_item_ids_in_another_form_are_refused_until_forced(shop):
+    failed = {"known items", "listed items"}
     events, items = (t.assign(item_id=t.item_id.str[1:]) for t in (shop.events, shop.items))
     assert shop.night(35) == PASSES
-    assert shop.night(36, events, items) == shop.night(90, events, items) == {"known items"}
+    assert shop.night(36, events, items) == shop.night(90, events, items) == failed
     shop.force()
     assert shop.night(91, events, items) == PASSES
+
+
+@pytest.mark.parametrize("settings", [{}, {"window_days": 14}])
+def test_item_ids_that_change_form_from_one_day_on_are_refused(shop, settings):
+    shop.settings = settings
+    events = pd.concat([shop.until(35), prefixed(on_days(shop.events, 35, 99), "item_id")])
+    items = prefixed(shop.items, "item_id")
+    assert shop.night(35) == PASSES
+    assert shop.night(36, events, items) == shop.night(60, events, items) == {"listed items"}
+    assert shop.night(36, events, prefixed(items, "title")) == PASSES, "a new collection"
 
 
 def test_a_catalogue_whose_ids_alone_change_form_is_refused(shop):
@@ -214,6 +288,8 @@ ODD = np.arange(200) % 2 == 1
 RANDOM = np.random.default_rng(1)
 COLUMNS = {
     "cents": ("price", lambda v: v * 100, "filter columns"),
+    "cents for a third": ("price", lambda v: v.where(v.index % 3 > 0, v * 100), "filter columns"),
+    "stock for prices": ("price", lambda v: RANDOM.integers(0, 15, 200) * 1.0, "filter columns"),
     "another currency": ("price", lambda v: (v * 0.85).round(2), "filter columns"),
     "new stock in grams": ("stock", lambda v: RANDOM.permutation(v) * 1000, "filter columns"),
     "lower case": ("region", lambda v: v.str.lower(), "filter columns"),
@@ -234,13 +310,14 @@ COLUMNS = {
     "half of the titles": ("title", lambda v: v.where(ODD), "filled columns"),
     "no sizes": ("sizes", lambda v: [["S"]] + [[]] * 199, "filled columns"),
     "stock all 0": ("stock", lambda v: v * 0, "filled columns"),
-    "stock nearly all 0": ("stock", lambda v: v.where(v.index < 9, 0), "filled columns"),
+    "stock nearly all 0": ("stock", lambda v: v.where(v.index % 7 == 0, 0), "filled columns"),
     "one title": ("title", lambda v: "n/a", "filled columns"),
     "nothing in stock": ("in_stock", lambda v: False, "filled columns"),
     "all in stock": ("in_stock", lambda v: True, None),
     "a sale": ("price", lambda v: v.where(v.index % 4 == 0, v / 2), None),
     "inflation": ("price", lambda v: v * 1.03, None),
     "new stock": ("stock", lambda v: RANDOM.integers(0, 15, 200) * 1.0, None),
+    "a delivery": ("stock", lambda v: v.where(v > 5, 25), None),
     "all stock sells": ("stock", lambda v: (v - RANDOM.integers(1, 4, 200)).clip(0), None),
     "items change region": ("region", lambda v: RANDOM.permutation(v), None),
     "new titles": ("title", lambda v: v.str.upper(), None),
@@ -269,6 +346,19 @@ def test_blank_columns_may_be_mended_and_new_items_may_lack_values(shop):
 def test_a_catalogue_may_lose_its_bestsellers_but_not_a_third_of_its_items(shop):
     assert shop.night(35) == PASSES and shop.night(36, items=shop.items[:130]) == {"catalogue size"}
     assert shop.night(36, items=shop.items[30:]) == PASSES
+
+
+def test_a_rare_flag_may_go_off(shop):
+    assert shop.night(35, items=shop.items.assign(in_stock=shop.items.index % 12 == 0)) == PASSES
+    assert shop.night(36, items=shop.items.assign(in_stock=False)) == PASSES
+
+
+def test_stray_items_may_leave_but_not_half_of_a_catalogue_of_unsold_ones(shop):
+    unsold = prefixed(shop.items, "item_id")
+    assert shop.night(35, items=pd.concat([shop.items, unsold[:80]])) == shop.night(36) == PASSES
+    items = pd.concat([shop.items, unsold, prefixed(unsold, "item_id")])
+    assert shop.night(37, items=items) == PASSES
+    assert shop.night(38, items=items[:300]) == {"catalogue size"}
 
 
 # The config
@@ -314,6 +404,16 @@ def test_another_project_is_refused_though_it_numbers_its_users_and_items_alike(
     shop.settings = settings
     events = other.events.assign(channel="web")
     assert "same project" in shop.night(36, events, other.items)
+
+
+def test_another_project_is_refused_though_its_items_sell_on_the_same_dates(shop):
+    other = Shop(shop.folder, seed=1)
+    for each in (shop, other):
+        each.events["timestamp"] = each.events.timestamp.dt.floor("D")
+    assert shop.night(35) == PASSES
+    shop.settings["user"] = "customer"
+    assert "same project" in shop.night(36, other.events, other.items)
+    assert shop.night(36, prefixed(shop.events, "user_id")) == PASSES
 
 
 def test_a_reembed_may_change_the_titles_but_not_bring_another_shops_items(shop):

@@ -46,7 +46,7 @@ class EventSample:
     @property
     def share(self) -> float:
         """Of all users."""
-        return (self.last_key + 2**63 + 1) / 2**64
+        return _share_up_to(self.last_key)
 
     def take(self, chosen: np.ndarray) -> "EventSample":
         columns = self.users, self.items, self.times, self.types, self.listed
@@ -61,7 +61,7 @@ class EventSample:
         last_key = min(self.last_key, other.last_key)
         return replace(self.take(self.users <= last_key), last_key=last_key)
 
-    def visits(self, unit: int) -> np.ndarray:
+    def activity(self, unit: int) -> np.ndarray:
         """One entry for each user in each hour or day that they were active: its number, sorted.
 
         Counted so, neither a bot nor a log that was delivered twice adds to the traffic.
@@ -78,6 +78,17 @@ class ItemSample:
     values: dict[InputColumn, pd.Series]
     """By the item's key. An empty cell has no entry, and a list has one for each element."""
     last_key: int = LAST_KEY
+
+    @property
+    def share(self) -> float:
+        """Of all listed items."""
+        return _share_up_to(self.last_key)
+
+    @property
+    def text(self) -> pd.Series:
+        """The first text column. It is empty if there is none."""
+        texts = (values for column, values in self.values.items() if column.role is Role.TEXT)
+        return next(texts, pd.Series([], self.keys[:0], object))
 
     def only(self, keys: np.ndarray) -> "ItemSample":
         values = {column: each[each.index.isin(keys)] for column, each in self.values.items()}
@@ -111,6 +122,10 @@ def sample_items(version: Path) -> ItemSample:
         for column in input_columns(table.column_names)
     }
     return ItemSample(keys, values, int(keys[-1]) if len(keys) >= SAMPLED_ITEMS else LAST_KEY)
+
+
+def _share_up_to(key: int) -> float:
+    return (key + 2**63 + 1) / 2**64
 
 
 def _first_listed(catalog: Path) -> Iterator[pa.RecordBatch]:

@@ -6,35 +6,48 @@ import numpy as np
 import pandas as pd
 
 from twotower.columns import InputColumn, Role
-from twotower.release.checks.evidence import FEW, Evidence
+from twotower.release.checks.evidence import FEW, MOST, Evidence, among
+from twotower.times import DAY
 from twotower.version.sample import ItemSample
 from twotower.version.verdict import Check
 
 NEARLY_ALL = 0.9
 ROUNDING = 0.05  # two factors that differ by less are the same
-OTHER_SCALE = 3  # a factor that no sale or delivery applies to nearly every item
+LARGE_FACTOR = 3  # which a sale or a delivery may apply to some items, but not to most
+HUGE_FACTOR = 30  # which only another unit applies to many
 YEARS = pd.Timedelta(days=2 * 365)
 
 
 def catalog_size(new: Evidence, live: Evidence, shift: float) -> Check:
+    """It may shrink by `shift`, and by twice that if the items that have events stay."""
     items, before = new.stats.prepare.catalog.items, live.stats.prepare.catalog.items
+    keys = live.items.beside(new.items).keys
+    stayed = np.isin(keys[among(keys, live.events.items)], new.items.keys)
+    only_strays = len(stayed) >= FEW and 1 - stayed.mean() <= shift
     return Check(
         name="catalogue size",
-        passed=before - items <= max(FEW, shift * before),
+        passed=before - items <= max(FEW, (2 * shift if only_strays else shift) * before),
         message=f"The catalogue has {items:,} items; the live version has {before:,}.",
     )
 
 
 def listed_items(new: Evidence, live: Evidence) -> Check:
-    """Whether most items were replaced while users still take them, as when ids change form."""
+    """Whether most items have left only by their ids: users still take them, or they are back."""
     before = live.items.beside(new.items).keys
-    gone = 1 - np.isin(before, new.items.keys).mean() if len(before) else 0
-    listed, was_listed = new.last_day.listed.mean(), live.last_day.listed.mean()
+    gone = np.setdiff1d(before, new.items.keys)
+    come = new.items.only(np.setdiff1d(new.items.keys, live.items.keys))
+    # An item with a new id is in tonight's sample only by chance.
+    found = live.items.only(gone).text.isin(come.text).sum() / new.items.share
+    left, back = len(gone) / max(1, len(before)), min(1, found / max(1, len(gone)))
+    listed, was_listed = (
+        each.events.between(each.end - DAY, each.end).listed.mean() for each in (new, live)
+    )
     return Check(
         name="listed items",
-        passed=not (gone > 0.5 and was_listed - listed > 0.5),
-        message=f"{gone:.0%} of the live version's items have left the catalogue. {listed:.0%} of "
-        f"the last day's events are on listed items; in the live version, {was_listed:.0%}.",
+        passed=not (left > MOST and max(back, was_listed - listed) > MOST),
+        message=f"{left:.0%} of the live version's items have left the catalogue, and the text of "
+        f"{back:.0%} of those is back under another id. {listed:.0%} of the last day's events are "
+        f"on listed items; in the live version, {was_listed:.0%}.",
     )
 
 
@@ -48,7 +61,7 @@ def filled_columns(new: Evidence, live: Evidence, shift: float) -> Check:
         shares = values.index.nunique() / len(now.keys), earlier.index.nunique() / len(before.keys)
         if _fell(*shares, len(before.keys), shift):
             found.append(_emptied(column.name, *shares))
-        elif constant := _became_constant(values, earlier):
+        elif constant := _became_constant(values, earlier, shift):
             found.append(f"{column.name} {constant}.")
     images, had_images, rows = _with_image(new), _with_image(live), live.stats.prepare.catalog.rows
     if images is not None and had_images is not None and _fell(images, had_images, rows, shift):
@@ -106,13 +119,16 @@ def _with_image(version: Evidence) -> float | None:
     return 1 - image.without / version.stats.prepare.catalog.rows if image else None
 
 
-def _became_constant(values: pd.Series, earlier: pd.Series) -> str | None:
-    """A flag may be true for every item, since that hides none of them."""
+def _became_constant(values: pd.Series, earlier: pd.Series, shift: float) -> str | None:
+    """Whether one value has replaced two thirds of the others, on over `shift` of the items.
+
+    A flag may be true for every item, since that hides none of them.
+    """
     if values.empty or earlier.empty or values.dtype != earlier.dtype:
         return None
     [top] = values.mode()[:1].tolist()
     others, before = (values != top).mean(), (earlier != top).mean()
-    if top is True or not _fell(others, before, len(earlier), shift=1):
+    if top is True or others >= before / 3 or before - others <= max(shift, FEW / len(earlier)):
         return None
     return f"is {top!r:.60} for {1 - others:.0%} of the items; it was for {1 - before:.0%}"
 
@@ -123,12 +139,19 @@ def _rescaled(values: pd.Series, earlier: pd.Series, shift: float) -> str | None
     factors = factors[np.isfinite(factors) & (factors != 0)]
     if len(factors) < FEW:
         return None
-    factor = factors.quantile(interpolation="nearest")
-    by_one_factor = np.isclose(factors, factor, rtol=ROUNDING) & (abs(factor - 1) > shift / 2)
-    ways = by_one_factor, factors > OTHER_SCALE, factors < 1 / OTHER_SCALE
-    if (share := max(way.mean() for way in ways)) < NEARLY_ALL:
-        return None
-    return f"is about {factor:.3g} times what it was, for {share:.0%} of the items"
+    median = factors.quantile(interpolation="nearest")
+    by_one_factor = np.isclose(factors, median, rtol=ROUNDING) & (abs(median - 1) > shift / 2)
+    for moved, limit in [
+        (by_one_factor, NEARLY_ALL),
+        (factors > LARGE_FACTOR, MOST),
+        (factors < 1 / LARGE_FACTOR, MOST),
+        (factors > HUGE_FACTOR, shift),
+        (factors < 1 / HUGE_FACTOR, shift),
+    ]:
+        if moved.sum() >= max(FEW, limit * len(factors)):
+            factor, share = factors[moved].median(), moved.mean()
+            return f"is about {factor:.3g} times what it was, for {share:.0%} of the items"
+    return None
 
 
 def _redated(values: pd.Series, earlier: pd.Series) -> str | None:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from twotower.event_types import EventTypes
 from twotower.times import DAY, HOUR, to_micros
 from twotower.version import files
 from twotower.version.ids import keys_of
@@ -16,7 +17,22 @@ from twotower.version.store import Store
 
 FEW = 10  # counts below this move by chance alone
 USUAL_DAYS = 56  # the newest, which show what a day or a week usually holds
-STRAY_SHARE = 0.02  # of a usual day's visits
+MOST = 0.5
+STRAY_SHARE = 0.02  # of a usual day's users
+
+
+@dataclass(frozen=True)
+class LogSpan:
+    """Where the log of an earlier night began and ended. Times are epoch microseconds."""
+
+    as_of: int
+    first_time: int
+    last_time: int
+
+    @classmethod
+    def of(cls, plan: Plan, stats: Stats) -> "LogSpan":
+        events = stats.prepare.events
+        return cls(to_micros(plan.as_of), events.first_time, events.last_time)
 
 
 @dataclass(frozen=True)
@@ -25,33 +41,50 @@ class Evidence:
     stats: Stats
     events: EventSample
     items: ItemSample
+    expected_users: float = 0
+    """How many users a day the live version had, where that says what this log should have."""
 
     @classmethod
     def of(cls, store: Store, version: str) -> "Evidence":
         folder, manifest = store.fetch(version, [files.CATALOG, files.SEQUENCES])
         return cls(manifest.plan, manifest.stats, sample_events(folder), sample_items(folder))
 
+    def shared_types(self, other: "Evidence") -> EventTypes:
+        theirs = other.plan.spec.types.names
+        return EventTypes({name: 1 for name in self.plan.spec.types.names if name in theirs})
+
     def as_read_by(self, other: "Evidence") -> "Evidence":
-        """Without the other version's guests, and the types that it does not name."""
-        kept = ~np.isin(self.events.users, keys_of(other.stats.prepare.events.guests))
-        ours, theirs = self.plan.spec.types, other.plan.spec.types
-        if ours and theirs:
-            kept &= np.isin(self.events.types, ours.codes(theirs.names))
-        return self if kept.all() else replace(self, events=self.events.take(kept))
+        """Without the other version's guests, and with only the shared types, by their codes."""
+        types = np.zeros_like(self.events.types)
+        if shared := self.shared_types(other):
+            types = shared.codes(self.plan.spec.types.names)[self.events.types]
+        is_guest = np.isin(self.events.users, keys_of(other.stats.prepare.events.guests))
+        events = replace(self.events, types=types).take((types >= 0) & ~is_guest)
+        return replace(self, events=events)
 
     @property
     def as_of(self) -> int:
         return to_micros(self.plan.as_of)
 
     @cached_property
-    def hours(self) -> np.ndarray:
-        """The hour of each visit, sorted. A visit is a user who was active in an hour.
+    def _users_by_day(self) -> pd.Series:
+        return pd.Series(self.events.activity(DAY)).value_counts().sort_index()
 
-        A day with next to none is left out: a test order or a wrong clock does not extend a log.
+    @property
+    def usual_users(self) -> float:
+        """On the median day of the last weeks."""
+        return float(self._users_by_day.tail(USUAL_DAYS).median())
+
+    @cached_property
+    def hours(self) -> np.ndarray:
+        """The hour of each user-hour, sorted: one entry for each user who was active in it.
+
+        A day with next to no users is left out: a test order or a wrong clock does not extend a
+        log. No day may be left, if far more users were expected.
         """
-        hours = self.events.visits(HOUR)
-        _, day, counts = np.unique(hours // 24, return_inverse=True, return_counts=True)
-        return hours[counts[day] >= min(FEW, STRAY_SHARE * np.median(counts[-USUAL_DAYS:]))]
+        fewest = min(FEW, STRAY_SHARE * max(self.usual_users, self.expected_users))
+        hours, users = self.events.activity(HOUR), self._users_by_day
+        return hours[np.isin(hours // 24, users.index[users >= fewest])]
 
     @property
     def start(self) -> int:
@@ -62,10 +95,6 @@ class Evidence:
     def end(self) -> int:
         """The end of the log's last hour."""
         return (int(self.hours[-1]) + 1) * HOUR
-
-    @property
-    def last_day(self) -> EventSample:
-        return self.events.between(self.end - DAY, self.end)
 
 
 def date(time: int) -> str:

@@ -4,31 +4,36 @@ import numpy as np
 import pandas as pd
 
 from twotower.columns import Role
-from twotower.release.checks.evidence import Evidence, among, pairs
+from twotower.release.checks.evidence import MOST, Evidence, among, pairs
 from twotower.version.sample import EventSample, ItemSample
 from twotower.version.verdict import Check
 
 NAME = "same project"
-MOST = 0.5
 ADVICE = " If this is another project, give it a store of its own."
 
 
 def same_project(new: Evidence, live: Evidence, same_rows: bool) -> Check:
     """Two shops may both number their users and items from 1, but they do not share events.
 
-    Logs that rightly share none, since they hold other rows or other days, go by their ids.
+    Logs that rightly share none, since they hold other rows or other days, go by their ids. Ids
+    and parts of events can agree by chance, so then the items must have kept their text as well.
     """
     start, end = max(new.start, live.start), min(new.end, live.end)
     ours, theirs = new.events.between(start, end), live.events.between(start, end)
     has_common_days = len(ours) and len(theirs)
     shares = {"events": _shared_events(ours, theirs)} if has_common_days else {}
     if not (has_common_days and same_rows):
-        shares["items"] = _shared_items(new.items, live.items)
+        shares["items"] = _shared(
+            new.items.beside(live.items).keys, live.items.beside(new.items).keys
+        )
     if not has_common_days:
         users = new.events.beside(live.events).users, live.events.beside(new.events).users
         shares["users"] = _shared(*users)
-    passed = max(shares.values()) >= MOST
+    text = _unchanged(new.items.text, live.items.text)
+    passed = max(shares.values()) >= MOST and (text >= MOST or _identical(ours, theirs) >= MOST)
     found = " and ".join(f"{share:.0%} of their {what}" for what, share in shares.items())
+    if text < MOST:
+        found += f", and {1 - text:.0%} of the item ids that they share have another text"
     advice = "" if passed else ADVICE
     return Check(
         name=NAME,
@@ -70,14 +75,10 @@ def _shared_events(new: EventSample, live: EventSample) -> float:
     return share
 
 
-def _shared_items(new: ItemSample, live: ItemSample) -> float:
-    """An item is known by its id, and by its text if both versions have some."""
-    share = _shared(new.beside(live).keys, live.beside(new).keys)
-    ours, theirs = (
-        next((values for column, values in each.values.items() if column.role is Role.TEXT), None)
-        for each in (new, live)
-    )
-    return share if ours is None or theirs is None else share * _unchanged(ours, theirs)
+def _identical(new: EventSample, live: EventSample) -> float:
+    """The share of events that agree in user, item and time."""
+    samples = new.beside(live), live.beside(new)
+    return _shared(*(pairs(pairs(each.users, each.items), each.times) for each in samples))
 
 
 def _unchanged(values: pd.Series, earlier: pd.Series) -> float:
