@@ -58,6 +58,13 @@ def test_broken_input_is_refused_and_a_forced_unit_stays(shop):
     assert shop.night(37), shop.reply.err
 
 
+def test_a_gap_is_a_hole_unless_a_refused_night_in_the_store_saw_it(shop):
+    shop.events = without_days(shop.events, 35, 47)
+    assert not shop.night(48) and "missing days" in shop.reply.err
+    assert not shop.night(47)
+    assert shop.night(49), shop.reply.err
+
+
 def test_a_double_delivery_with_a_bot_goes_live_and_is_mended(shop):
     bot = shop.traffic(["bot"], 4000, 35, 36)
     assert shop.night(36, pd.concat([shop.until(36), shop.until(36), bot])), shop.reply.err

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from twotower.errors import TooNewError
 from twotower.release.checks import catalog, new_days, past
 from twotower.release.checks.evidence import Evidence, LogSpan
 from twotower.release.checks.project import same_catalog, same_project
@@ -36,7 +37,7 @@ def input_checks(store: Store, candidate: Version, live: str | None, limits: Lim
 
 def _nights_in(store: Store) -> Iterator[LogSpan]:
     for name in store.names():
-        with suppress(*UNUSABLE):
+        with suppress(*UNUSABLE, TooNewError):
             manifest = store.manifest(name)
             yield LogSpan.of(manifest.plan, manifest.stats)
 
