@@ -46,7 +46,7 @@ def logq(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
 def baselines(args: argparse.Namespace, _: Path) -> Iterator[dict]:
     for case, held in _splits(args):
         if not case.endswith(":cold"):
-            for name, rankings in simple.without_a_model(held).items():
+            for name, rankings in simple.without_a_model(held, case.split(":")[1]).items():
                 yield {"case": case, "model": name} | held.score(rankings)
         if case.endswith((":time", ":cold")) and "title" in held.items:
             for columns in (["title"], ["title", "categories", "brand"]):

@@ -13,8 +13,15 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from benchmarks.quality.protocols import K, Split
-from twotower.evaluation.baselines import baseline_lists, tuned_on_last_period
-from twotower.evaluation.holdout import ListRules, held_out_user
+from twotower.evaluation.baselines import (
+    HALF_LIVES,
+    TUNING_USERS,
+    baseline_lists,
+    tune,
+    tuned_on_last_period,
+)
+from twotower.evaluation.holdout import ListRules, held_out_user, held_out_users
+from twotower.evaluation.signals import Signals
 from twotower.event_types import EventTypes
 from twotower.version.sequences import Sequences
 from twotower.version.users import History
@@ -23,8 +30,11 @@ PEERS = Path(".tools/rectools").absolute()  # RecTools needs numpy 1
 PACKAGES = ["rectools[torch]==0.19.0", "torch==2.13.0", "pyarrow<21"]
 
 
-def without_a_model(split: Split) -> dict[str, list[list[str]]]:
-    """Those of `twotower evaluate` and the gate, tuned on the newest tenth of visible events."""
+def without_a_model(split: Split, protocol: str) -> dict[str, list[list[str]]]:
+    """Those of `twotower evaluate` and the gate, tuned on the visible events.
+
+    They are tuned on the newest tenth of those, or for `last` on some users' last one.
+    """
     items, events = pd.Index(split.items.item_id), split.events
     times = events.timestamp.dt.as_unit("us").astype("int64")
     flat = pd.DataFrame({"items": items.get_indexer(events.item_id), "times": times, "new": True})
@@ -32,11 +42,17 @@ def without_a_model(split: Split) -> dict[str, list[list[str]]]:
     codes = types.codes(events.type) if types else types.or_heaviest(None, len(events))
     flat = flat.assign(types=codes, weights=types.weights[codes])
     by_user = flat.groupby(events.user_id).agg(list).sample(frac=1, random_state=0)
-    log = Sequences(pa.RecordBatch.from_pandas(by_user.assign(held=0).reset_index()))
+    log = _sequences(by_user, held=np.zeros(len(by_user)))
     rules = ListRules(split.items.wanted.to_numpy(), types, split.exclude_seen)
     end = int(times.max()) + 1
-    period = end - int(times.quantile(0.9))
-    signals, baselines = tuned_on_last_period(lambda: [log], rules, end, period, K)
+    if protocol == "last":
+        hiding = _sequences(by_user, held=np.arange(len(by_user)) < TUNING_USERS)
+        tuning = list(held_out_users([hiding], rules))
+        baselines = tune(Signals([hiding], rules, end, HALF_LIVES), tuning, K)
+        signals = Signals([log], rules, end, HALF_LIVES)
+    else:
+        period = end - int(times.quantile(0.9))
+        signals, baselines = tuned_on_last_period(lambda: [log], rules, end, period, K)
     users = []
     for user, targets in split.targets.items():
         rows, when, kinds = (np.array(by_user.at[user, c]) for c in ("items", "times", "types"))
@@ -45,6 +61,12 @@ def without_a_model(split: Split) -> dict[str, list[list[str]]]:
         users.append(held_out_user(user, past, later, rules, context={}))
     found = baseline_lists(signals, baselines, users, K, lambda rows: items[rows].tolist())
     return {rival.name: rival.lists for rival in found}
+
+
+def _sequences(by_user: pd.DataFrame, held: np.ndarray) -> Sequences:
+    """`held` is how many of each user's last events are held out."""
+    rows = by_user.assign(held=held.astype(np.int32)).reset_index()
+    return Sequences(pa.RecordBatch.from_pandas(rows))
 
 
 def tf_idf(split: Split, columns: list[str]) -> list[list[str]]:
