@@ -37,10 +37,12 @@ def reembed(project: Path, items: int) -> dict:
 
 
 def heavy_user(project: Path, _: int) -> dict:
-    """A small shop in which one user has a million events."""
+    """A small shop in which one user has a million events, and is not left out as a bot."""
     folder = project / "heavy"
     shutil.rmtree(folder, ignore_errors=True)
     generate(folder, SMALL, SMALL)
+    config = folder / "twotower.toml"
+    config.write_text(config.read_text().replace("[events]\n", "[events]\nguests = []\n"))
     events = make_events(np.arange(1_000_000), SMALL)
     robot = events.set_column(0, "user_id", pa.repeat("robot", len(events)))
     pq.write_table(robot, folder / "events" / "robot.parquet")
