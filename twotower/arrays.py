@@ -32,5 +32,17 @@ def pack(mask: np.ndarray) -> np.ndarray:
     return np.packbits(mask, bitorder="little").view(np.uint64)
 
 
+def bits_at(bits: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Whether these bits of a bitmap are set."""
+    return (bits.view(np.uint8)[positions >> 3] >> (positions & 7).astype(np.uint8) & 1).view(bool)
+
+
+def bitmap_of(positions: np.ndarray, words: int) -> np.ndarray:
+    """A bitmap in which these distinct positions are set."""
+    bits = np.zeros(words, np.uint64)
+    np.add.at(bits.view(np.uint8), positions >> 3, np.uint8(1) << (positions & 7).astype(np.uint8))
+    return bits
+
+
 def unpack(bits: np.ndarray) -> np.ndarray:
     return np.unpackbits(bits.view(np.uint8), bitorder="little").view(np.bool_)

@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import NamedTuple
 
+LISTED = "listed"
+"""In the `catalog` table and in a file of changes: false for an item that is withdrawn."""
+
 
 class Role(StrEnum):
     """One column may have several roles: a price is often both numeric and a filter."""

@@ -33,6 +33,12 @@ def parse_as_of(text: str) -> datetime:
         ) from None
 
 
+def checked_as_of(as_of: datetime) -> datetime:
+    if as_of > now():
+        raise InputError(f"The as-of {iso(as_of)} is in the future. Give one up to now.")
+    return as_of
+
+
 def to_micros(moment: datetime) -> int:
     return int((moment - EPOCH) // MICROSECOND)
 

@@ -29,7 +29,7 @@ def read_source(spark, scratch):
     def read(source, files=None):
         files = files or list_files(source, AS_OF)
         if isinstance(source, Events):
-            return read_events(spark, source, files, AS_OF, scratch)
+            return read_events(spark, source, files, AS_OF, scratch)[0]
         return read_catalog(spark, source, files, scratch, {})
 
     return read

@@ -72,7 +72,7 @@ def hide(config: Config, days: float | None, as_of: datetime, scratch: Folder) -
     source = config.events.model_copy(update={"window_days": None})
     files = input_files(config, source, as_of)
     spark = session(config.spark, sum(file.size for file in files))
-    events = read_events(spark, source, files, as_of, scratch)
+    events, _ = read_events(spark, source, files, as_of, scratch)
     if not source.type:
         events = events.withColumn("type", F.lit(0).cast("byte"))
     events = events.select("user_id", "time", "item_id", "type").dropna()

@@ -12,8 +12,8 @@ from importlib.metadata import version
 from twotower.errors import TwoTowerError
 
 COMMANDS = (
-    "demo", "init", "estimate", "evaluate", "run", "reembed", "status", "report", "recommend",
-    "serve", "export", "promote", "rollback", "resume", "prune",
+    "demo", "init", "estimate", "evaluate", "run", "reembed", "update", "status", "report",
+    "recommend", "serve", "export", "promote", "rollback", "resume", "prune",
 )  # fmt: skip
 
 

@@ -6,6 +6,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from twotower.cli.request_options import add_options, add_version, request_from
+from twotower.errors import InputError
 from twotower.serving.request import OPTIONS, QUERY_OPTIONS, Reason, Result
 
 if TYPE_CHECKING:
@@ -16,20 +17,22 @@ WIDTH = 50
 
 
 def add(parser: argparse.ArgumentParser) -> None:
-    add_options(parser.add_mutually_exclusive_group(required=True), QUERY_OPTIONS)
-    add_options(parser, (name for name in OPTIONS if name not in QUERY_OPTIONS))
+    add_options(parser, OPTIONS)
     add_version(parser)
     parser.set_defaults(k=10)
 
 
 def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
+    from twotower.serving.overlay import with_last_update
     from twotower.serving.version import open_version
     from twotower.version import files
     from twotower.version.store import Store
 
+    if all(getattr(args, name) is None for name in QUERY_OPTIONS):
+        raise InputError("Give --user, --history, both, or else --similar-to.")
     store, request = Store(load_config(args.config).store), request_from(args)
-    version = open_version(store, args.version or store.live())
+    version = with_last_update(open_version(store, args.version or store.live()), store.updates)
     [result] = version.recommend_batch([request])
     if result.unknown_user:
         log.warning("There is no user %r, so this is the list for a new one.", args.user_id)

@@ -2,6 +2,7 @@
 
 import io
 import math
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -167,6 +168,15 @@ class Catalog(Source):
     """A column with the path or URL of each item's picture."""
     vector: str | None = None
     """A column with a vector of your own for each item, all of one length."""
+    changes: Location | None = Field(default=None, exclude=True)
+    """Files of changed rows for `twotower update`: a file, folder or glob."""
+
+    def with_only(self, names: Collection[str]) -> Self:
+        """The same source, of which only these columns are read."""
+        lists = ("text", "categorical", "numeric", "filterable")
+        update: dict[str, object] = {k: [n for n in getattr(self, k) if n in names] for k in lists}
+        update |= {key: None for key in ("image", "vector") if getattr(self, key) not in names}
+        return self.model_copy(update=update)
 
     @property
     def declared_types(self) -> dict[str, ColumnType]:

@@ -14,6 +14,12 @@ TIMEOUT_SECONDS = 20
 CONCURRENT_FETCHES = 16
 
 
+def image_folder(catalog_path: str | None) -> str:
+    """Where relative image paths start: at the catalogue, above any pattern in its path."""
+    fixed = (catalog_path or "").split("*")[0].split("{")[0]
+    return fixed.rpartition("/")[0]
+
+
 def fetch_all(locations: Iterable[str], base: str) -> Iterator[list[bytes | None]]:
     """A few files at a time, in order. A relative path starts at `base`."""
     remaining = iter(locations)

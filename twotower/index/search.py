@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field
 
+from twotower.arrays import find
+from twotower.index.beside import Beside
 from twotower.index.exact import (
     NO_HITS,
     NO_ROWS,
@@ -70,26 +72,43 @@ class Query(NamedTuple):
         return self.k + len(self.excluded)
 
 
-def search(index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query]) -> list[Hits]:
-    """Each query's top k, of the index's items and those that it has scored itself."""
+def search(
+    index: InvertedIndex,
+    budget: SearchBudget,
+    queries: Sequence[Query],
+    beside: Beside | None = None,
+) -> list[Hits]:
+    """Each query's top k: of the index's items, those beside it, and those that it has scored."""
     others = [
         q._replace(excluded=np.union1d(q.excluded, q.scored.rows)) if len(q.scored.rows) else q
         for q in queries
     ]
-    found = _by_dot_product(index, budget, others)
-    return [_with_scored(index, query, hits) for query, hits in zip(queries, found, strict=True)]
+    answers = []
+    for query, other, hits in zip(
+        queries, others, _by_dot_product(index, budget, others), strict=True
+    ):
+        if beside and query.within:
+            more = beside.top_k(query.vector, query.within.beside, query.k, other.excluded)
+            hits = _best_of(hits, more, query.k)
+        if len(query.scored.rows) and query.k:
+            hits = _best_of(_best_scored(index, query, beside), hits, query.k)
+        answers.append(hits)
+    return answers
 
 
-def _with_scored(index: InvertedIndex, query: Query, hits: Hits) -> Hits:
+def _best_scored(index: InvertedIndex, query: Query, beside: Beside | None) -> Hits:
     rows, scores = query.scored
-    if not (len(rows) and query.k):
-        return hits
-    allowed = np.flatnonzero(
-        index.slots.contains(query.within, rows) & not_in(rows, query.excluded)
-    )
+    passes = index.slots.contains(query.within, rows)
+    if beside and query.within:
+        passes |= find(query.within.beside, find(beside.rows, rows)) >= 0
+    allowed = np.flatnonzero(passes & not_in(rows, query.excluded))
     best = allowed[top_positions(scores[allowed], query.k)]
-    rows, scores = np.append(rows[best], hits.rows), np.append(scores[best], hits.scores)
-    order = (-scores).argsort(kind="stable")[: query.k]
+    return Hits(rows[best], scores[best])
+
+
+def _best_of(one: Hits, other: Hits, k: int) -> Hits:
+    rows, scores = np.append(one.rows, other.rows), np.append(one.scores, other.scores)
+    order = (-scores).argsort(kind="stable")[:k]
     return Hits(rows[order], scores[order])
 
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from twotower.arrays import WORD, concat_ranges, unpack
+from twotower.arrays import WORD, bits_at, concat_ranges, pack, unpack
+from twotower.index.exact import NO_ROWS
 
 WORD_SHIFT = WORD.bit_length() - 1  # shifts and masks are faster than NumPy's division
 
@@ -22,6 +23,8 @@ class Subset(NamedTuple):
     counts: np.ndarray
     """How many lie in each list."""
     size: int
+    beside: np.ndarray = NO_ROWS
+    """The ascending positions of those beside the index (see `index.beside`). `size` omits them."""
 
 
 class Slots:
@@ -48,18 +51,30 @@ class Slots:
         slots.rows[concat_ranges(slots.bounds[:-1] * WORD, sizes)] = rows
         return slots
 
-    def subset(self, bits: np.ndarray) -> Subset:
+    def subset(self, bits: np.ndarray, beside: np.ndarray = NO_ROWS) -> Subset:
         counts, filled = np.zeros(len(self.sizes), np.int64), self.sizes > 0
         counts[filled] = np.add.reduceat(np.bitwise_count(bits), self.bounds[:-1][filled], 0, int)
-        return Subset(bits, counts, int(counts.sum()))
+        return Subset(bits, counts, int(counts.sum()), beside)
+
+    def narrowed(self, subset: Subset | None, bits: np.ndarray, beside: np.ndarray) -> Subset:
+        """Those of a subset that are set in `bits`, or beside the index in the mask `beside`."""
+        if subset is None:
+            return self.subset(bits)
+        return self.subset(subset.bits & bits, subset.beside[beside[subset.beside]])
 
     def contains(self, subset: Subset | None, rows: np.ndarray) -> np.ndarray:
         """Whether each row is in the index, and in the subset if there is one."""
-        slots = self._by_row.take(rows, mode="clip").astype(np.int64)
-        if subset is None:
-            return slots >= 0
-        bits = subset.bits[slots >> WORD_SHIFT] >> (slots & (WORD - 1)).astype(np.uint64)
-        return (slots >= 0) & (bits & np.uint64(1) == 1)
+        slots = self.of_rows(rows)
+        return slots >= 0 if subset is None else (slots >= 0) & bits_at(subset.bits, slots)
+
+    def of_rows(self, rows: np.ndarray) -> np.ndarray:
+        """Each row's slot, or -1."""
+        return self._by_row.take(rows, mode="clip").astype(np.int64)
+
+    @cached_property
+    def filled(self) -> np.ndarray:
+        """A bitmap of the slots that are not padding."""
+        return pack(self.rows >= 0)
 
     @cached_property
     def _by_row(self) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import logging
 
-from twotower.errors import DamagedError, InputError, MissingVersionError
+from twotower.errors import DamagedError, InputError, MissingVersionError, TwoTowerError
 from twotower.release.decision import Mode
 from twotower.store.log import Entry
 from twotower.times import iso
@@ -30,6 +30,30 @@ def promotion(head: Entry, plan: Plan, reason: str, mode: Mode, forced: bool) ->
     )
 
 
+def append_release(store: Store, entry: Entry) -> bool:
+    """Write an entry that changes the live version, with the updates in force on that version.
+
+    Their vectors are derived before, so that no reader lacks them, and again after, in case an
+    update came in between.
+    """
+    assert entry.live
+    _derive_updates(store, entry.live)
+    if is_first := store.log.append(entry):
+        _derive_updates(store, entry.live)
+    return is_first
+
+
+def _derive_updates(store: Store, version: str) -> None:
+    """A failure must not stop a rollback. Stock, withdrawals and histories hold all the same."""
+    try:
+        if not store.updates.head().is_derived_for(version):
+            from twotower.updates.derive import derive_for  # it loads torch
+
+            derive_for(store, version)
+    except TwoTowerError as error:
+        log.warning("%s lacks the items that updates have added. %s", version, error)
+
+
 def rollback(store: Store, reason: str) -> Entry:
     """Make the last intact version before the live one live again, and hold back new towers."""
     while True:
@@ -46,7 +70,7 @@ def rollback(store: Store, reason: str) -> Entry:
         entry = head.successor(
             "rollback", reason, live=target.version, targets=earlier, on_hold=True, rolled_back=True
         )
-        if store.log.append(entry):
+        if append_release(store, entry):
             for message in damage:
                 log.warning("Passed over a rollback target: %s", message)
             warn_of_older_catalog(target, replaced)

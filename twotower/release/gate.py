@@ -16,7 +16,7 @@ from twotower.version.verdict import Check, Limits, Verdict
 
 def check_integrity(store: Store, version: str) -> None:
     """What no promotion may skip: whole files, finite vectors, towers and index that match."""
-    check = vectors.finite(open_version(store, version).vectors)
+    check = vectors.finite(open_version(store, version).index.vectors)
     if not check.passed:
         raise DamagedError(f"{store.path(version)}: {check.message} It cannot be served.")
 
@@ -26,7 +26,7 @@ def judge(store: Store, version: str, live: str | None, limits: Limits) -> Verdi
     stats = store.fetch(version).manifest.stats
     try:
         candidate = open_version(store, version)
-        checks = [vectors.finite(candidate.vectors)]
+        checks = [vectors.finite(candidate.index.vectors)]
     except DamagedError as error:
         checks = [Check(name="integrity", passed=False, message=str(error))]
     if not checks[0].passed:
@@ -34,7 +34,7 @@ def judge(store: Store, version: str, live: str | None, limits: Limits) -> Verdi
 
     judged = judge_lists(store, candidate, stats, live, limits.tolerance)
     checks += [
-        vectors.collapsed(candidate.vectors, judged.comparison.bestsellers.event_counts),
+        vectors.collapsed(candidate.index.vectors, judged.comparison.bestsellers.event_counts),
         vectors.index_recall(candidate, stats.index),
         *judged.checks,
         *input_checks(store, candidate, live, limits),

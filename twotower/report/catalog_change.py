@@ -60,7 +60,7 @@ def _only_in(one: CatalogTable, other: CatalogTable, title: InputColumn | None) 
     rows = np.flatnonzero(one.listed() & ~in_other)
     some = rows[:NAMED_ITEMS]
     ids = one.ids().take(some).to_pylist() if len(some) else []
-    titles = one.values_at(title, some) if title else [None] * len(some)
+    titles = one.values_at(title, some).to_pylist() if title else [None] * len(some)
     pairs = sorted(zip(ids, titles, strict=True), key=lambda pair: pair[0])
     named = [NamedItem(id=i[:TITLE_LENGTH], title=(t or "")[:TITLE_LENGTH]) for i, t in pairs]
     return Items(count=len(rows), named=named)

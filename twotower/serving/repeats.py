@@ -7,6 +7,7 @@ import numpy as np
 
 from twotower.arrays import find
 from twotower.event_types import EventTypes
+from twotower.index.beside import Vectors
 from twotower.index.exact import Hits, dot
 from twotower.model.own_items import FlatHistories, OwnItems
 from twotower.model.repeats import RepeatNetwork, log_partition
@@ -20,10 +21,14 @@ BATCH = 128  # histories whose features are computed together
 
 class RepeatTerm:
     def __init__(
-        self, network: RepeatNetwork, items: RepeatItems, vectors: np.ndarray, types: EventTypes
+        self, network: RepeatNetwork, items: RepeatItems, vectors: Vectors, types: EventTypes
     ) -> None:
         self._network, self._items, self._vectors, self._types = network, items, vectors, types
         self._sample = vectors.take(items.sample, axis=0)
+
+    def over(self, vectors: Vectors) -> "RepeatTerm":
+        """The same network, over the vectors as an update has left them."""
+        return RepeatTerm(self._network, self._items, vectors, self._types)
 
     def own_hits(
         self, histories: Sequence[History], at: Sequence[int], users: Sequence[UserVector]
@@ -37,8 +42,8 @@ class RepeatTerm:
     ) -> list[Hits]:
         own = OwnItems(flatten(histories, self._types), self._types)
         timed = np.array([history.times is not None for history in histories])
-        others = self._items.counts[own.rows] - own.repeat_counts()
-        popularity = self._items.popularity[own.rows]
+        others = _stored(self._items.counts, own.rows) - own.repeat_counts()
+        popularity = _stored(self._items.popularity, own.rows)
         features = own.features(np.array(at, np.int64), timed, others, popularity)
         bounds = own.owners.searchsorted(np.arange(1, len(histories)))
         rows, log_odds = (np.split(a, bounds) for a in (own.rows, self._network.log_odds(features)))
@@ -54,6 +59,11 @@ class RepeatTerm:
         return Hits(rows, scores)
 
 
+def _stored(figures: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Zeros for an item that an update has added."""
+    return figures.take(rows, axis=0, mode="clip") * (rows < len(figures))[:, None]
+
+
 def flatten(histories: Sequence[History], types: EventTypes) -> FlatHistories:
     return FlatHistories(
         owners=np.arange(len(histories)).repeat([len(history.rows) for history in histories]),
@@ -65,7 +75,7 @@ def flatten(histories: Sequence[History], types: EventTypes) -> FlatHistories:
     )
 
 
-def open_repeat_term(version: Path, vectors: np.ndarray, types: EventTypes) -> RepeatTerm | None:
+def open_repeat_term(version: Path, vectors: Vectors, types: EventTypes) -> RepeatTerm | None:
     if (network := RepeatNetwork.load(version / files.TOWERS)) is None:
         return None
     return RepeatTerm(network, read_repeat_items(version), vectors, types)

@@ -68,7 +68,7 @@ def _option(default: Any, kind: ValueKind, help: str, **more: Any) -> Any:
 
 @dataclass(frozen=True)
 class Request:
-    """Give one of history, user_id and similar_to. With none, the history is empty."""
+    """Give user_id, history, both, or else similar_to. With none, the history is empty."""
 
     history: Sequence[str] | None = _option(
         None, ValueKind.IDS, "Item ids, oldest first.", per_user=True, http_limit=MAX_IDS
@@ -76,7 +76,7 @@ class Request:
     user_id: str | None = _option(
         None,
         ValueKind.ID,
-        "A user, with their history as of the build.",
+        "A user, with their stored history. A history that is given too follows that.",
         per_user=True,
         flag="--user",
     )
@@ -91,7 +91,9 @@ class Request:
         None, ValueKind.COLUMNS, "Values of the user and context columns.", http_limit=MAX_VALUES
     )
     at: Time | None = _option(
-        None, ValueKind.TIME, "The time of the request; by default the as-of."
+        None,
+        ValueKind.TIME,
+        "The time of the request; by default the as-of, or the newest event since.",
     )
     k: int = _option(500, ValueKind.COUNT, "How many items.", flag="-k", http_limit=MAX_K)
     where: Mapping[str, Any] | None = _option(
@@ -144,6 +146,12 @@ class Request:
         per_user=True,
         http_limit=MAX_IDS,
     )
+    explore: int = _option(
+        0,
+        ValueKind.COUNT,
+        "How many places go to the best-fitting items with few or no events.",
+        http_limit=MAX_CANDIDATES,
+    )
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -154,8 +162,8 @@ class Request:
             if not _ACCEPTS[ValueKind.POSITIVE](most):
                 refuse(f"max_per.{column}", most, ValueKind.POSITIVE.value)
         given = [name for name in QUERY_OPTIONS if getattr(self, name) is not None]
-        if len(given) > 1:
-            raise InputError(f"{given[0]} and {given[1]}: both are given. Give one of them.")
+        if len(given) > 1 and self.similar_to is not None:
+            raise InputError(f"{given[0]} and similar_to: both are given. Give one of them.")
         events = 0 if self.history is None else len(self.history)
         for name, each in (("times", self.times), ("types", self.types)):
             if each is not None and len(each) != events:
@@ -167,7 +175,7 @@ class Request:
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Request)}
 EXPORT_OPTIONS = [name for name, option in OPTIONS.items() if not option.per_user]
 QUERY_OPTIONS = ("user_id", "history", "similar_to")
-"""A request gives at most one of these."""
+"""What a request is for."""
 
 
 def request_of(options: Mapping[str, Any], allowed: Collection[str] = OPTIONS) -> Request:
@@ -250,11 +258,13 @@ class Result:
     """Best first."""
     scores: list[float]
     unknown_user: bool = False
-    """The version has no such user_id, so this is the answer to an empty history."""
+    """The version has no such user_id, so the answer knows only the history that was given."""
     unknown_items: list[str] = field(default_factory=list)
     """The ids in history or similar_to that the version does not know, and so skipped."""
     reasons: list[Reason | None] | None = None
     """If asked for, one for each item. With no history, each is None."""
+    update: int = 0
+    """The number of the update that the answer holds, if there has been one."""
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON. Fields with nothing to say are left out."""

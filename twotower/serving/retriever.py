@@ -5,12 +5,14 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
 
 import faiss
 import torch
 
+from twotower.serving.overlay import with_last_update
 from twotower.serving.request import Request, Result, request_of
 from twotower.serving.validation import checked_ids
 from twotower.serving.version import Version, open_version
@@ -18,6 +20,7 @@ from twotower.version.store import Store
 
 log = logging.getLogger("twotower")
 POLLS_BEFORE_RETRY = 30  # after a version failed to open, since each try reads all of it
+Newest = TypeVar("Newest")
 
 
 def _one_thread() -> None:
@@ -33,8 +36,8 @@ class Retriever:
     """Recommendations from a store's live version, or from a pinned one.
 
     One Retriever serves any number of threads, and on disk survives a fork. A background thread
-    looks for a release every `poll_seconds`, opens and verifies it, then swaps one reference: no
-    request waits for it or sees two versions. If that fails, the old version stays.
+    looks for a release or an update every `poll_seconds`, opens and verifies it, then swaps one
+    reference: no request waits for it or sees two of either. If that fails, the old one stays.
     """
 
     def __init__(
@@ -46,9 +49,8 @@ class Retriever:
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._followers: dict[int, threading.Thread] = {}
-        self._current = open_version(
-            self._store, self._store.live() if version is None else version
-        )
+        self._stored = open_version(self._store, self._store.live() if version is None else version)
+        self._current = with_last_update(self._stored, self._store.updates)
         self._follow()
 
     @property
@@ -84,14 +86,31 @@ class Retriever:
         return self.current.recommend_batch(requests)
 
     def refresh(self) -> None:
-        """Take the newest release now. If it cannot be opened, raise and keep the old version."""
-        if self._pinned:
-            return
+        """Take the newest release and update now. If one cannot be opened, raise."""
         self._follow()
+        try:
+            self._take_release(self._live())
+        finally:  # a version that will not open must not hold back the stock of the one in use
+            self._take_update(self._last_update())
+
+    def _live(self) -> str:
+        return self._stored.name if self._pinned else self._store.live()
+
+    def _last_update(self) -> int:
         with self._lock:
-            if (live := self._store.live()) != self._current.name:
-                self._current = open_version(self._store, live)
+            return self._store.updates.head().number
+
+    def _take_release(self, live: str) -> None:
+        with self._lock:
+            if live != self._stored.name:
+                stored = open_version(self._store, live)
+                self._current, self._stored = with_last_update(stored, self._store.updates), stored
                 log.info("Serving version %s", live)
+
+    def _take_update(self, number: int) -> None:
+        with self._lock:
+            if number != self._current.update.number:
+                self._current = with_last_update(self._stored, self._store.updates)
 
     def close(self) -> None:
         """Stop following releases. Dropping the last reference does the same."""
@@ -107,9 +126,11 @@ class Retriever:
 
     def _follow(self) -> None:
         """Start this process's follower, once. A fork copies neither threads nor free locks."""
-        if os.getpid() in self._followers or self._pinned or self._stop.is_set():
+        if os.getpid() in self._followers or self._stop.is_set():
             return
         if self._followers and not self._store.objects.root:
+            if self._pinned:
+                return
             self._store.live()  # raises after a fork: better than to serve one version for ever
         stop = threading.Event()
         arguments = (weakref.ref(self), stop, self._poll_seconds)
@@ -121,18 +142,40 @@ class Retriever:
 
 
 def _poll(reference: "weakref.ref[Retriever]", stop: threading.Event, seconds: float) -> None:
-    failed, retry_at = None, 0.0
+    releases, updates = _Attempts(seconds), _Attempts(seconds)
     while not stop.wait(seconds) and (retriever := reference()):
-        live = None
-        try:
-            live = retriever._store.live()
-            if live != failed or time.monotonic() >= retry_at:
-                retriever.refresh()
-        except Exception as error:  # whatever went wrong, the old version still serves
-            if live != failed or time.monotonic() >= retry_at:
-                log.warning("Still serving version %s: %s", retriever.version, str(error))
-                failed, retry_at = live, time.monotonic() + POLLS_BEFORE_RETRY * seconds
+        # The update first, since opening a version takes seconds.
+        updates.make(retriever, Retriever._last_update, Retriever._take_update)
+        releases.make(retriever, Retriever._live, Retriever._take_release)
         del retriever
+
+
+@dataclass
+class _Attempts:
+    """Takes what is newest. After a failure it waits, unless something newer comes."""
+
+    poll_seconds: float
+    failed: object = None
+    retry_at: float = 0
+
+    def make(
+        self,
+        retriever: Retriever,
+        look: Callable[[Retriever], Newest],
+        take: Callable[[Retriever, Newest], None],
+    ) -> None:
+        newest = None
+        try:
+            if self._is_due(newest := look(retriever)):
+                take(retriever, newest)
+        except Exception as error:  # whatever went wrong, what is in use still serves
+            if self._is_due(newest):
+                log.warning("Still serving version %s: %s", retriever.version, str(error))
+                self.failed = newest
+                self.retry_at = time.monotonic() + POLLS_BEFORE_RETRY * self.poll_seconds
+
+    def _is_due(self, newest: object) -> bool:
+        return newest != self.failed or time.monotonic() >= self.retry_at
 
 
 def _end(stop: threading.Event, follower: threading.Thread, pid: int) -> None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from twotower.columns import Role
 from twotower.event_types import EventTypes, is_disliked
+from twotower.index.beside import Vectors
 from twotower.model.dislikes import dislike_shift
 from twotower.model.towers import UserEncoder
 from twotower.version.users import History
@@ -33,7 +34,7 @@ class UserVector(NamedTuple):
 
 
 def user_vectors(
-    encoder: UserEncoder, item_vectors: np.ndarray, histories: Sequence[History], at: Sequence[int]
+    encoder: UserEncoder, item_vectors: Vectors, histories: Sequence[History], at: Sequence[int]
 ) -> np.ndarray:
     """float32 [histories, dim]. `at` has the time of each request."""
     queries = [user.query for user in encode_users(encoder, item_vectors, histories, at)]
@@ -41,7 +42,7 @@ def user_vectors(
 
 
 def encode_users(
-    encoder: UserEncoder, item_vectors: np.ndarray, histories: Sequence[History], at: Sequence[int]
+    encoder: UserEncoder, item_vectors: Vectors, histories: Sequence[History], at: Sequence[int]
 ) -> list[UserVector]:
     liked = [without_disliked(history, encoder.types) for history in histories]
     shifts = (_dislikes(encoder, item_vectors, history) for history in histories)
@@ -55,9 +56,7 @@ def without_disliked(history: History, types: EventTypes) -> History:
     return history.take(~is_disliked(history.rows, types.weights[history.types]))
 
 
-def _dislikes(
-    encoder: UserEncoder, item_vectors: np.ndarray, history: History
-) -> np.ndarray | None:
+def _dislikes(encoder: UserEncoder, item_vectors: Vectors, history: History) -> np.ndarray | None:
     """From the newest dislikes, however long ago they were."""
     if history.types is None:
         return None
@@ -72,7 +71,7 @@ def _dislikes(
 
 
 def _through_tower(
-    encoder: UserEncoder, item_vectors: np.ndarray, histories: Sequence[History], at: Sequence[int]
+    encoder: UserEncoder, item_vectors: Vectors, histories: Sequence[History], at: Sequence[int]
 ) -> np.ndarray:
     users = np.empty((len(histories), encoder.dim), np.float32)
     for timed in (True, False):  # a batch's histories all have times, or none has
@@ -85,7 +84,7 @@ def _through_tower(
 
 
 def _encode(
-    encoder: UserEncoder, item_vectors: np.ndarray, histories: list[History], at: np.ndarray
+    encoder: UserEncoder, item_vectors: Vectors, histories: list[History], at: np.ndarray
 ) -> np.ndarray:
     recent = slice(-encoder.max_history, None)
     rows = [history.rows[recent] for history in histories]

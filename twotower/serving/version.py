@@ -5,9 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from twotower.columns import InputColumn, Role
 from twotower.errors import DamagedError, InputError
+from twotower.index.beside import Beside, Vectors
 from twotower.index.exact import NO_HITS, NO_ROWS, Hits, not_in
 from twotower.index.lists import InvertedIndex
 from twotower.index.record import read_record
@@ -15,7 +18,9 @@ from twotower.index.search import Query, search
 from twotower.index.slots import Subset
 from twotower.model.towers import UserEncoder
 from twotower.serving.filters import Filters
+from twotower.serving.histories import followed_by, history_of
 from twotower.serving.ranking.diversity import Cap, concatenate, fill, select
+from twotower.serving.ranking.explore import RareItems, with_rare_items
 from twotower.serving.ranking.ranker import open_ranker
 from twotower.serving.ranking.reasons import reasons
 from twotower.serving.ranking.scorer import by_scores
@@ -33,12 +38,15 @@ from twotower.serving.validation import (
 from twotower.times import parse_time, parse_times, to_micros
 from twotower.version import files
 from twotower.version.catalog import CatalogTable
-from twotower.version.filter_columns import FilterColumn
-from twotower.version.ids import Ids
-from twotower.version.labels import open_labels
+from twotower.version.changes import CHANGES, changed_feature
+from twotower.version.filter_columns import open_filter_column
+from twotower.version.ids import open_ids
+from twotower.version.labels import Labels, open_labels
 from twotower.version.manifest import STORE_FORMAT
+from twotower.version.new_events import NewEvents
 from twotower.version.plan import Plan
 from twotower.version.store import Store
+from twotower.version.updates import Update
 from twotower.version.users import Histories, History
 
 
@@ -74,7 +82,10 @@ class Resolved:
 
 
 class Version:
-    """Immutable and safe across threads. It has mapped all it needs, so its files may be pruned."""
+    """Safe across threads. It has mapped all it needs, so its files may be pruned.
+
+    It answers as it was built. `serving.overlay` makes a copy that answers with an update.
+    """
 
     def __init__(self, folder: Path, plan: Plan, stored_format: int = STORE_FORMAT) -> None:
         self.name, self.plan, self.spec, self.folder = plan.version, plan, plan.spec, folder
@@ -82,28 +93,39 @@ class Version:
             self.record = read_record(folder)
             self.encoder = UserEncoder(folder / files.TOWERS)
             self.index = InvertedIndex(folder)
-            self.vectors = self.index.vectors
-            self.items = Ids(folder / files.ITEM_IDS)
+            self.items = open_ids(folder / files.ITEM_IDS)
             self.users = Histories(folder)
             columns = {
-                name: FilterColumn(folder, number, len(self.index.slots.rows), stored_format)
+                name: open_filter_column(folder, number, len(self.index.slots.rows), stored_format)
                 for number, name in enumerate(self.record.filters)
             }
             self.filters = Filters(columns, self.index.slots, self.spec)
             self.labels = open_labels(folder, self.spec)
-            categorical = self.spec.towers.item_names(Role.CATEGORICAL)
-            self.categories = {name: self.labels[name] for name in categorical}
+            self.vectors: Vectors = self.index.vectors
             self.types = self.spec.types
             self.repeats = open_repeat_term(folder, self.vectors, self.types)
             self.ranker = open_ranker(folder, self.vectors, self.categories)
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedError(f"{folder}: cannot be opened: {error}") from error
-        if self.vectors.shape != (len(self.items), self.encoder.dim):
+        if (shape := self.index.vectors.shape) != (len(self.items), self.encoder.dim):
             raise DamagedError(
                 f"{folder}: {len(self.items):,} ids and a user tower of {self.encoder.dim} "
-                f"dimensions do not fit vectors of shape {self.vectors.shape}."
+                f"dimensions do not fit vectors of shape {shape}."
             )
-        self.as_of = to_micros(plan.as_of)
+        self.rare = RareItems(self.users, self.index.slots, len(self.items))
+        self.update = Update()
+        self.changes = CHANGES.empty_table()
+        """The last change of each cell, of those that are in force."""
+        self.new_events: NewEvents | None = None
+        self.beside = Beside(self.index.vectors, NO_ROWS, self.index.vectors[:0])
+        self.explored = NO_ROWS
+        """The sorted rows that have had more than a few of the update's events."""
+        self.now = to_micros(plan.as_of)
+        """The time of a request that gives none: the as-of, or the newest event since."""
+
+    @property
+    def categories(self) -> dict[str, Labels]:
+        return {name: self.labels[name] for name in self.spec.towers.item_names(Role.CATEGORICAL)}
 
     def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
         resolved = [self.resolve(request) for request in requests]
@@ -114,21 +136,39 @@ class Version:
         """What this request searches with, for another database that holds the item vectors."""
         return self.queries([self.resolve(request)])[0].vector
 
+    def listed_rows(self) -> np.ndarray:
+        """The ascending rows of the items that may be returned."""
+        if (subset := self.filters.subset(None)) is None:
+            return np.delete(np.arange(len(self.items)), self.index.unlisted)
+        indexed = self.index.slots.members(subset, np.arange(len(subset.bits)))
+        return np.sort(np.append(indexed, self.beside.rows[subset.beside]))
+
     def titles(self, ids: list[str]) -> dict[str, str]:
         """The first text column of those items that have it. Fetch `files.CATALOG` first."""
         if not (names := self.spec.towers.item_names(Role.TEXT)):
             return {}
-        rows, catalog = np.unique(self.items.rows(ids)), CatalogTable(self.folder / files.CATALOG)
-        texts = catalog.values_at(InputColumn(Role.TEXT, names[0]), rows)
-        return {i: text for i, text in zip(self.items.names(rows), texts, strict=True) if text}
+        rows, column = np.unique(self.items.rows(ids)), InputColumn(Role.TEXT, names[0])
+        rows = rows[rows < len(self.index.vectors)]
+        texts = CatalogTable(self.folder / files.CATALOG).values_at(column, rows).to_pylist()
+        titles = dict(zip(self.items.names(rows), texts, strict=True))
+        changed = self.changes.filter(pc.field("item_id").isin(pa.array(ids, pa.string())))
+        titles |= zip(*(each.to_pylist() for each in changed_feature(changed, column)), strict=True)
+        return {item: text for item, text in titles.items() if text}
+
+    def history_of(self, user_id: str) -> History | None:
+        """The stored history, and the events that updates have read. None for an unknown user."""
+        stored = self.users.find(*checked_ids("user_id", [user_id]))
+        if not self.new_events or not (events := self.new_events.of_user(user_id)):
+            return stored
+        since = history_of(events, self.items, self.types)
+        return followed_by(stored or History(), since, self.types, self.now)
 
     def resolve(self, request: Request) -> Resolved:
-        stored, unknown_items = None, list[str]()
-        if request.user_id is None:
-            history, unknown_items = self._history(request)
-        else:
-            stored = self.users.find(*checked_ids("user_id", [request.user_id]))
-            history = stored or History()
+        at = self.now if request.at is None else parse_time("at", request.at)
+        history, unknown_items = self._history(request)
+        stored = None if request.user_id is None else self.history_of(request.user_id)
+        if stored:
+            history = followed_by(stored, history, self.types, at)
         if context := checked_context(request.context, self.spec):
             history = replace(history, context=history.context | context)
         check_caps(request.max_per, self.spec)
@@ -136,7 +176,7 @@ class Version:
             request,
             history,
             without_disliked(history, self.types),
-            at=self.as_of if request.at is None else parse_time("at", request.at),
+            at=at,
             within=self.filters.subset(request.where),
             excluded=self._excluded(request, history),
             unknown_user=request.user_id is not None and stored is None,
@@ -163,7 +203,7 @@ class Version:
         return queries
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
-        return search(self.index, self.record.budget, queries)
+        return search(self.index, self.record.budget, queries, self.beside)
 
     def _own_hits(self, users: list[Resolved], vectors: list[UserVector]) -> list[Hits]:
         """Each user's own items with the repeat term's scores, unless none may come back."""
@@ -189,7 +229,7 @@ class Version:
         k = int(request.k)
         if k and (self._ranks(request) or request.scorer or request.max_per or request.diversity):
             k = max(k, self._candidates(request))
-        return min(k, self.index.items)
+        return min(k, len(self.items))
 
     def _finish(self, one: Resolved, query: Query, hits: Hits) -> Result:
         """The stages after the search. A plain request passes through none of them."""
@@ -200,11 +240,15 @@ class Version:
             hits = self.ranker.reorder(history.rows, query.vector, hits, self._candidates(request))
         if request.max_per or request.diversity:
             hits = self._diversify(one, query, hits)
+        if request.explore:
+            hits = self._explore(one, query, Hits(hits.rows[:k], hits.scores[:k]))
         rows, scores, why = hits.rows[:k], hits.scores[:k].tolist(), None
         if request.reasons:
             why = reasons(rows, history, self.types, self.vectors, self.items, self.categories)
         ids = self.items.names(rows)
-        return Result(self.name, ids, scores, one.unknown_user, one.unknown_items, why)
+        return Result(
+            self.name, ids, scores, one.unknown_user, one.unknown_items, why, self.update.number
+        )
 
     def _rescore(self, one: Resolved, hits: Hits) -> Hits:
         if not one.request.scorer or not len(hits.rows):
@@ -215,19 +259,36 @@ class Version:
 
     def _diversify(self, one: Resolved, query: Query, hits: Hits) -> Hits:
         request = one.request
-        caps = [Cap(self.labels[name], most) for name, most in (request.max_per or {}).items()]
+        caps = self._caps(request)
         vectors = without_popularity(self.vectors, hits.rows) if request.diversity else None
         chosen = select(hits, request.k, caps, float(request.diversity), vectors)
         missing = request.k - len(chosen.rows)
-        could_go_deeper = 0 < len(hits.rows) == query.k < self.index.items
+        could_go_deeper = 0 < len(hits.rows) == query.k < len(self.items)
         if not (missing and could_go_deeper):
             return chosen
         deeper = query._replace(excluded=np.union1d(query.excluded, chosen.rows))
-        more = fill(self.search, deeper, self.index.slots, caps, missing)
+        more = fill(self.search, deeper, self.index.slots, self.beside.rows, caps, missing)
         if self._ranks(request) and not request.scorer and len(more.rows):
             # The ranker's scores are on another scale, and these items come below all of them.
             more = Hits(more.rows, more.scores - more.scores.max() + hits.scores.min())
         return concatenate([chosen, self._rescore(one, more)])
+
+    def _caps(self, request: Request) -> list[Cap]:
+        return [Cap(self.labels[name], most) for name, most in (request.max_per or {}).items()]
+
+    def _explore(self, one: Resolved, query: Query, hits: Hits) -> Hits:
+        if not query.k:
+            return hits
+        within = self.rare.among(query.within, self.beside.rows, self.explored)
+
+        def more(kept: np.ndarray, count: int) -> Hits:
+            rare = query._replace(k=count, within=within, excluded=np.union1d(query.excluded, kept))
+            if caps := [cap.after(kept) for cap in self._caps(one.request)]:
+                return fill(self.search, rare, self.index.slots, self.beside.rows, caps, count)
+            return self.search([rare])[0]
+
+        is_rare = self.rare.contains(hits.rows, self.explored)
+        return with_rare_items(hits, is_rare, one.request.explore, one.request.k, more)
 
     def _excluded(self, request: Request, history: History) -> np.ndarray:
         """The rows that the answer may not hold: sorted, and each once."""
@@ -247,7 +308,8 @@ class Version:
     def _history(self, request: Request) -> tuple[History, list[str]]:
         """The known part of a request's own history, and the ids that were skipped."""
         if request.similar_to is None:
-            ids = checked_ids("history", request.history)
+            if not (ids := checked_ids("history", request.history)):
+                return History(), []
         else:
             ids = checked_ids("similar_to", [request.similar_to])
         rows = self.items.rows(ids)

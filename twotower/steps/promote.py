@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from twotower.release.actions import promotion, warn_of_older_catalog
+from twotower.release.actions import append_release, promotion, warn_of_older_catalog
 from twotower.release.decision import CatchUp, Keep, Mode, decide
 from twotower.run import Run
 from twotower.steps.validate import validate_against
@@ -39,6 +39,6 @@ def promote(run: Run, reason: str, mode: Mode, force: bool = False) -> Outcome |
 
             check_integrity(store, plan.version)
         entry = promotion(head, plan, reason, mode, force)
-        if store.log.append(entry):
+        if append_release(store, entry):
             warn_of_older_catalog(plan, live)
             return Outcome(plan.version, "promoted", release=entry.number)

@@ -31,6 +31,10 @@ def prune(config: Config, after: str | None = None, dry_run: bool = False) -> Pr
         versions = prune_versions(store, config.prune, [after] if after else [], dry_run)
     if versions and not dry_run:
         refresh_pages(store)
+    if not dry_run and store.updates.head().number:
+        from twotower.updates.retention import prune_updates
+
+        prune_updates(store)
     # Listed before asking which are under way, so that a build starting now is in neither.
     builds = {*folder.folders(), *store.runs.names()}
     under_way = store.runs.under_way()

@@ -50,7 +50,7 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
             "number": self.number + 1,
             "action": action,
             "at": now(),
-            "by": f"{_user()}@{socket.gethostname()}",
+            "by": author(),
             "reason": reason,
             "forced": False,
             "was": self.live,
@@ -62,11 +62,13 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
         return self.model_copy(update=event | changes | {"retired": retired})
 
 
-def _user() -> str:
+def author() -> str:
+    """Who runs this process, and where."""
     try:
-        return getpass.getuser()
+        user = getpass.getuser()
     except (KeyError, OSError):  # a container's user id often has no name
-        return "unknown"
+        user = "unknown"
+    return f"{user}@{socket.gethostname()}"
 
 
 def _name(number: int) -> str:

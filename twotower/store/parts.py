@@ -7,8 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 
+def part_paths(folder: Path) -> list[Path]:
+    return sorted(folder.glob("[!_.]*.parquet"))
+
+
 def parts(folder: Path) -> Iterator[pq.ParquetFile]:
-    for path in sorted(folder.glob("[!_.]*.parquet")):
+    for path in part_paths(folder):
         with pq.ParquetFile(path) as part:
             yield part
 

@@ -155,10 +155,9 @@ def filter_types(
 
     An undeclared column is left out if it has no values, or belongs to a table, which needs Spark.
     """
-    unused = {"text": (), "categorical": (), "numeric": (), "image": None, "vector": None}
     types = AttributeReader(source).types
     if not source.table and (unknown := [name for name in names if name not in types]):
-        reader = AttributeReader(source.model_copy(update=unused | {"filterable": unknown}))
+        reader = AttributeReader(source.with_only(()).model_copy(update={"filterable": unknown}))
         profiles = reader.profile([Part(file.path, file.size) for file in files]).profiles
         types |= {name: kind for name in unknown if (kind := column_type(profiles[name]))}
     return {name: types[name] for name in names if name in types}

@@ -1,6 +1,7 @@
 """The events before the as-of: user_id, item_id, time in epoch microseconds, type and context."""
 
 from collections import Counter
+from collections.abc import Mapping
 from datetime import datetime
 
 import numpy as np
@@ -35,7 +36,11 @@ class EventReader(SourceReader):
 
     source: Events
 
-    def __init__(self, source: Events, as_of: datetime) -> None:
+    def __init__(
+        self, source: Events, as_of: datetime, starts: Mapping[str, int | None] | None = None
+    ) -> None:
+        """`starts` has, by file, the time before which its events have been read already."""
+        self.starts = starts or {}
         self.source, self.conditions = source, parse_where(source.where)
         wanted = [source.user, source.item, source.time, *source.context, *source.where]
         wanted += [source.type] if source.type else []
@@ -73,7 +78,10 @@ class EventReader(SourceReader):
             matching &= np.logical_or.reduce([passes, *(parsed.bad for parsed in used)])
             results += [(name, parsed) for parsed in used]
         is_later = to_mask(pc.greater_equal(time, self.end))
-        kept = matching & ~is_later & ~to_mask(pc.less(time, self.start))
+        start = max(self.start, self.starts.get(batch.part.path) or self.start)
+        kept = matching & ~is_later & ~to_mask(pc.less(time, start))
+        if (matching & is_later).any():
+            found.unread_from[batch.part.path] = pc.min(time.filter(matching & is_later)).as_py()
         found.note_bad(batch, results, kept)
         if not kept.any():
             nearest = pc.min(time.filter(matching)), pc.max(time.filter(matching & ~is_later))

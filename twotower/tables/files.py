@@ -37,11 +37,31 @@ class InputFile(BaseModel, frozen=True):
     def is_fingerprint(self) -> bool:
         return self.stamp.startswith(FINGERPRINT)
 
+    @property
+    def time(self) -> int:
+        """When a file was written, in epoch microseconds."""
+        return int(self.stamp) // 1000
+
+
+class ReadFile(InputFile, frozen=True):
+    """A file that a night or an update has read."""
+
+    unread_from: int | None = None
+    """The time of its first event that was not before the as-of, and so is left for later."""
+
+    @classmethod
+    def of(cls, file: InputFile, unread_from: int | None = None) -> "ReadFile":
+        return cls(**dict(file), unread_from=unread_from)
+
+    @property
+    def file(self) -> InputFile:
+        return InputFile(path=self.path, size=self.size, stamp=self.stamp)
+
 
 def list_files(source: Source, as_of: datetime) -> list[InputFile]:
     """The source's files in name order, less the date partitions that the run cannot need."""
     assert source.path, "a table has table_inputs"
-    pattern = source.path.replace(DATE, as_of.astimezone(UTC).date().isoformat())
+    pattern = _on_day(source.path, as_of)
     found = _find(pattern)
     files = [file for file in found if file.size]
     if not files:
@@ -61,6 +81,15 @@ def list_files(source: Source, as_of: datetime) -> list[InputFile]:
             "Choose another --as-of, or check the input."
         )
     return needed
+
+
+def files_if_any(path: str, as_of: datetime) -> list[InputFile]:
+    """For input that need not be there."""
+    return [file for file in _find(_on_day(path, as_of)) if file.size]
+
+
+def _on_day(path: str, as_of: datetime) -> str:
+    return path.replace(DATE, as_of.astimezone(UTC).date().isoformat())
 
 
 def newest_snapshot(source: Source) -> datetime | None:

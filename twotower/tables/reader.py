@@ -40,6 +40,8 @@ class ReadStats:
     timed_events: int = 0
     nearest_times: list[int] = field(default_factory=list)
     """Of the events that match `where`: the first, and the last before the as-of."""
+    unread_from: dict[str, int] = field(default_factory=dict)
+    """By file, where it has any: the time of the first event that is not before the as-of."""
 
     def add(self, later: "ReadStats") -> None:
         self.rows += later.rows
@@ -51,6 +53,8 @@ class ReadStats:
         self.first_bad = self.first_bad or later.first_bad
         self.timed_events += later.timed_events
         self.nearest_times += later.nearest_times
+        for path, time in later.unread_from.items():
+            self.unread_from[path] = min(time, self.unread_from.get(path, time))
 
     def note_bad(self, batch: Batch, results: list[tuple[str, Parsed]], kept: np.ndarray) -> None:
         """Count the kept rows in which a named column could not be parsed."""
@@ -101,7 +105,9 @@ class SourceReader(ABC):
             pass
         return found
 
-    def run(self, first: Part, read_all: Callable[[TableSchema], ReadStats]) -> ReadStats:
+    def run(
+        self, first: Part, read_all: Callable[[TableSchema], ReadStats], may_be_empty: bool = False
+    ) -> ReadStats:
         """Read a source with `read_all`, and raise what is wrong with it.
 
         A column's schema depends on all its values, but the first rows nearly always show it. So
@@ -118,12 +124,18 @@ class SourceReader(ABC):
         if found.first_bad:
             others = f" (the first of {found.bad_rows:,} such rows)" if found.bad_rows > 1 else ""
             raise InputError(others.join(found.first_bad))
-        if not found.rows:
+        if not (found.rows or may_be_empty):
             raise self.no_rows(found)
         return found
 
     def read_files(self, files: Sequence[InputFile]) -> pa.Table:
         """The whole source, in this process and in memory. Repeated ids are not merged."""
+        rows, found = self.rows_if_any(files)
+        if rows is None:
+            raise self.no_rows(found)
+        return rows
+
+    def rows_if_any(self, files: Sequence[InputFile]) -> tuple[pa.Table | None, ReadStats]:
         parts, tables = [Part(file.path, file.size) for file in files], list[pa.Table]()
 
         def read_all(schema: TableSchema) -> ReadStats:
@@ -131,5 +143,5 @@ class SourceReader(ABC):
             tables[:] = self.tables(parts, schema, found)
             return found
 
-        self.run(parts[0], read_all)
-        return pa.concat_tables(tables)
+        found = self.run(parts[0], read_all, may_be_empty=True)
+        return pa.concat_tables(tables) if found.rows else None, found

@@ -10,13 +10,16 @@
 `catalog_writer` writes it with Spark. Reading needs only Arrow.
 """
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from twotower.columns import InputColumn
-from twotower.store.parts import parts, read_column
+from twotower.store.parts import part_paths, read_column
 
 
 class CatalogTable:
@@ -37,13 +40,17 @@ class CatalogTable:
     def values(self, column: InputColumn) -> pa.ChunkedArray:
         return read_column(self._folder, column.stored)
 
-    def values_at(self, column: InputColumn, rows: np.ndarray) -> list:
+    def values_at(self, column: InputColumn, rows: np.ndarray) -> pa.Array:
         """The values in some ascending rows. Only the parts that hold one are read."""
-        values, first = [], 0
-        for part in parts(self._folder):
-            start, stop = np.searchsorted(rows, [first, first + part.metadata.num_rows])
-            if start < stop:
-                whole = part.read([column.stored])[column.stored]
-                values += whole.take(rows[start:stop] - first).to_pylist()
-            first += part.metadata.num_rows
-        return values
+        paths = part_paths(self._folder)
+        firsts = np.cumsum([0, *(pq.read_metadata(path).num_rows for path in paths)])
+        bounds = rows.searchsorted(firsts)
+
+        def read(number: int) -> pa.Table:
+            chosen = rows[bounds[number] : bounds[number + 1]] - firsts[number]
+            with pq.ParquetFile(paths[number]) as part:
+                groups = range(part.num_row_groups if len(chosen) else 0)
+                return part.read_row_groups(groups, [column.stored], use_threads=False).take(chosen)
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            return pa.concat_tables(pool.map(read, range(len(paths))))[0].combine_chunks()

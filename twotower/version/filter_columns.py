@@ -29,43 +29,65 @@ def write_filter_column(
     version: Path, number: int, column: pa.ChunkedArray, slot_rows: np.ndarray
 ) -> None:
     """`column` is in the order of the rows. `slot_rows` has each slot's row, or -1 for padding."""
-    folder = _folder(version, number)
+    folder, (values, arrays) = _folder(version, number), _encoded(column, slot_rows)
     folder.mkdir(parents=True)
+    write_table(folder / "values.arrow", pa.table({"value": values}))
+    for name, array in arrays.items():
+        np.save(folder / f"{name}.npy", array)
+
+
+def _encoded(
+    column: pa.Array | pa.ChunkedArray, slot_rows: np.ndarray
+) -> tuple[pa.Array, dict[str, np.ndarray]]:
+    """The distinct values, and the arrays by the names of their files."""
     is_list = pa.types.is_list(column.type)
     cells = pc.list_flatten(column) if is_list else column
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, pc.add(cells, 0.0))  # -0.0 is 0.0
     values = pc.unique(cells).drop_null().sort()
-    write_table(folder / "values.arrow", pa.table({"value": values}))
     null = len(values)
     codes = pc.index_in(cells, values).fill_null(null).to_numpy()
     if not is_list:
         codes = np.append(codes, null).astype(np.min_scalar_type(null))
-        np.save(folder / "numbers.npy", codes[slot_rows])  # the padding's -1 reads the last null
-        return
+        return values, {"numbers": codes[slot_rows]}  # the padding's -1 reads the last null
     slots = np.full(len(column) + 1, -1, np.int32)
     slots[slot_rows] = np.arange(len(slot_rows), dtype=np.int32)
     slots = slots[pc.list_parent_indices(column).to_numpy()]
     pairs = np.sort((codes.astype(np.int64) << 32 | slots)[slots >= 0])  # by code, then slot
-    np.save(folder / "slots.npy", pairs.astype(np.int32))
-    np.save(folder / "starts.npy", pairs.searchsorted(np.arange(null + 1) << 32))
+    starts = pairs.searchsorted(np.arange(null + 1) << 32)
+    return values, {"slots": pairs.astype(np.int32), "starts": starts}
+
+
+def open_filter_column(
+    version: Path, number: int, slot_count: int, stored_format: int
+) -> "FilterColumn":
+    folder, values = _folder(version, number), read_values(version, number, stored_format)
+    names = ["starts", "slots"] if (folder / "starts.npy").exists() else ["numbers"]
+    arrays = {name: memory_map(folder / f"{name}.npy") for name in names}
+    if stored_format > 1:
+        return FilterColumn(values, arrays, slot_count)
+    order = pc.sort_indices(values).to_numpy().astype(np.int64)
+    return FilterColumn(values.take(order), arrays, slot_count, order)
+
+
+def filter_column_of(column: pa.Array) -> "FilterColumn":
+    """In memory, with a slot for each of the column's cells, in their order."""
+    slot_rows = np.append(np.arange(len(column)), np.full(-len(column) % WORD, -1))
+    return FilterColumn(*_encoded(column, slot_rows), len(slot_rows))
 
 
 class FilterColumn:
-    def __init__(self, version: Path, number: int, slot_count: int, stored_format: int) -> None:
-        folder = _folder(version, number)
-        values = read_values(version, number, stored_format)
-        self._stored_codes = None
-        """Where migrating has changed the values' order: the code on disk of each."""
-        if stored_format == 1:
-            self._stored_codes = pc.sort_indices(values).to_numpy().astype(np.int64)
-            values = values.take(self._stored_codes)
-        self.type = type_of(values)
+    def __init__(
+        self,
+        values: pa.Array,
+        arrays: dict[str, np.ndarray],
+        slot_count: int,
+        stored_codes: np.ndarray | None = None,
+    ) -> None:
+        """`stored_codes` has each value's code on disk, where migrating has changed their order."""
+        self.type, self.is_list = type_of(values), "starts" in arrays
         self._values = values.view(pa.int64()) if self.type is ColumnType.TIME else values
-        self._slot_count = slot_count
-        self.is_list = (folder / "starts.npy").exists()
-        names = ["starts", "slots"] if self.is_list else ["numbers"]
-        self._arrays = {name: memory_map(folder / f"{name}.npy") for name in names}
+        self._arrays, self._slot_count, self._stored_codes = arrays, slot_count, stored_codes
         if not self.is_list:
             # With few values, every bitmap can be kept, and no filter reads the codes again.
             remember = lru_cache(FEW_VALUES if len(values) <= FEW_VALUES else 0)

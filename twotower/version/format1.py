@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from twotower.columns import ColumnType, InputColumn, Role, input_columns
+from twotower.features.images import image_folder
 from twotower.store.checksums import digest
 from twotower.tables.values import normalise_labels
 
@@ -117,6 +118,7 @@ def _spec(settings: Json, revisions: dict[str, str]) -> Json:
         "candidates": rank["candidates"] if rank else 500,
         "decimal": catalog.get("decimal"),
         "encoding": catalog.get("encoding", "utf-8"),
+        "image_folder": image_folder(catalog.get("path")) if catalog.get("image") else "",
     }
 
 

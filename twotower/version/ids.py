@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 
 from twotower.errors import DamagedError
@@ -20,17 +21,25 @@ def keys_of(ids: list[str]) -> np.ndarray:
 
 def write_ids(file: Path, keys: np.ndarray, ids: pa.ChunkedArray) -> None:
     """Half of each sorted key is enough, since a lookup compares the text anyway."""
-    write_table(file, pa.table({"key": (keys >> 32).astype(np.int32), "id": ids}))
+    write_table(file, pa.table({"key": _upper_half(keys), "id": ids}))
+
+
+def _upper_half(keys: np.ndarray) -> np.ndarray:
+    return (keys >> 32).astype(np.int32)
+
+
+def open_ids(file: Path) -> "Ids":
+    [table] = map_batches(file)
+    ids = Ids(table["key"].to_numpy(), table["id"])
+    some = np.arange(len(ids))[:: len(ids) // 100 + 1]
+    if not np.array_equal(ids.rows(ids.names(some)), some):
+        raise DamagedError(f"{file}: the ids are not in the order of their rows.")
+    return ids
 
 
 class Ids:
-    def __init__(self, file: Path) -> None:
-        [table] = map_batches(file)
-        self._keys = table["key"].to_numpy()
-        self._ids = table["id"]
-        some = np.arange(len(self))[:: len(self) // 100 + 1]
-        if not np.array_equal(self.rows(self.names(some)), some):
-            raise DamagedError(f"{file}: the ids are not in the order of their rows.")
+    def __init__(self, half_keys: np.ndarray, ids: pa.Array) -> None:
+        self._keys, self._ids = half_keys, ids
 
     def __len__(self) -> int:
         return len(self._keys)
@@ -50,9 +59,14 @@ class Ids:
         found = dict(zip(distinct, rows.tolist(), strict=True))
         return np.fromiter(map(found.__getitem__, ids), np.int64, len(ids))
 
+    def rows_of(self, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+        """The same for a column that has been read from a file, and so is spelt as ours are."""
+        distinct = pc.unique(ids)
+        return self._find(distinct.to_pylist())[pc.index_in(ids, distinct).to_numpy()]
+
     def _find(self, ids: list[str]) -> np.ndarray:
         rows = np.full(len(ids), -1)
-        if not ids or not len(self):
+        if not ids or not len(self._keys):
             return rows
         hashes = [xxhash.xxh64_intdigest(text.encode(), SEED) >> 32 for text in ids]
         keys = np.array(hashes, np.uint32).view(np.int32)
@@ -60,7 +74,7 @@ class Ids:
         pending = keys.argsort()  # in order, the searches share their pages
         positions = self._keys.searchsorted(keys[pending])
         while True:
-            same = (positions < len(self)) & (
+            same = (positions < len(self._keys)) & (
                 self._keys.take(positions, mode="clip") == keys[pending]
             )
             pending, positions = pending[same], positions[same]
@@ -69,3 +83,33 @@ class Ids:
             if found.all():
                 return rows
             pending, positions = pending[~found], positions[~found] + 1
+
+
+class ExtendedIds(Ids):
+    """A version's ids, and after them those of `more` that it lacks."""
+
+    def __init__(self, stored: Ids, more: pa.Array) -> None:
+        new = pc.unique(more.filter(stored.rows_of(more) < 0))
+        keys = keys_of(new.to_pylist())
+        order = keys.argsort()
+        self._stored, self._new = stored, Ids(_upper_half(keys[order]), new.take(order))
+
+    def __len__(self) -> int:
+        return len(self._stored) + len(self._new)
+
+    def names(self, rows: np.ndarray) -> list[str]:
+        first = len(self._stored)
+        names = self._stored.names(np.minimum(rows, first - 1))
+        if len(new := np.flatnonzero(rows >= first)):
+            for position, name in zip(
+                new.tolist(), self._new.names(rows[new] - first), strict=True
+            ):
+                names[position] = name
+        return names
+
+    def _find(self, ids: list[str]) -> np.ndarray:
+        rows = self._stored._find(ids)
+        if len(missed := np.flatnonzero(rows < 0)):
+            found = self._new._find([ids[i] for i in missed.tolist()])
+            rows[missed] = np.where(found < 0, -1, len(self._stored) + found)
+        return rows

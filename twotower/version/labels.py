@@ -4,6 +4,7 @@
 """
 
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twotower.arrays import concat_ranges, memory_map
+from twotower.arrays import concat_ranges, find, memory_map
 from twotower.version import files
 from twotower.version.arrow import map_batches, write_table
 from twotower.version.spec import Spec
@@ -56,6 +57,9 @@ class Labels:
         self._codes, starts = memory_map(folder / "codes.npy"), folder / "starts.npy"
         self._starts = memory_map(starts) if starts.exists() else None
 
+    def __len__(self) -> int:
+        return len(self._codes) if self._starts is None else len(self._starts) - 1
+
     def of(self, rows: np.ndarray) -> ItemLabels:
         if self._starts is None:
             codes = self._codes[rows].astype(np.int64)
@@ -77,6 +81,51 @@ class Labels:
             return wanted[self._codes]
         before = np.append(0, wanted[self._codes].cumsum(dtype=self._starts.dtype))
         return np.diff(before[self._starts]) > 0
+
+
+class ChangedLabels(Labels):
+    """A stored column in which some rows, new ones too, have other values."""
+
+    def __init__(self, stored: Labels, rows: np.ndarray, values: pa.ListArray, size: int) -> None:
+        """`rows` ascend, and each has a list of `values`. `size` counts all rows."""
+        self._stored, self._rows, self._lists, self._size = stored, rows, values, size
+
+    @cached_property
+    def _changed(self) -> tuple[pa.Array, np.ndarray]:
+        """The values that the stored column lacks, and `position << 32 | code` for each label."""
+        known, cells = self._stored._values, self._lists.flatten()
+        cells = cells.cast(known.type) if len(known) else cells
+        distinct = pc.unique(cells)
+        # The stored values may be millions, so they are looked up among the changed ones.
+        found = pc.index_in(known.cast(cells.type), distinct).fill_null(-1).to_numpy()
+        codes = np.full(len(distinct), -1)
+        codes[found[found >= 0]] = np.flatnonzero(found >= 0)
+        new = distinct.filter(codes < 0)
+        codes[codes < 0] = len(known) + np.arange(len(new))
+        positions = self._lists.value_parent_indices().to_numpy()
+        return new, np.unique(positions << 32 | codes[pc.index_in(cells, distinct).to_numpy()])
+
+    def of(self, rows: np.ndarray) -> ItemLabels:
+        changed, (_, pairs) = find(self._rows, rows), self._changed
+        plain = np.flatnonzero((changed < 0) & (rows < len(self._stored)))
+        stored = self._stored.of(rows[plain])
+        starts, stops = (pairs.searchsorted(each << 32) for each in (changed, changed + 1))
+        positions = np.append(plain[stored.positions], np.arange(len(rows)).repeat(stops - starts))
+        codes = np.append(stored.codes, pairs[concat_ranges(starts, stops - starts)] & 0xFFFFFFFF)
+        order = positions.argsort(kind="stable")
+        return ItemLabels(positions[order], codes[order])
+
+    def values(self, codes: np.ndarray) -> list[Any]:
+        known, (new, _) = self._stored._values, self._changed
+        return pa.chunked_array([known.cast(new.type), new]).take(codes).to_pylist()
+
+    def having(self, codes: list[int]) -> np.ndarray:
+        result, (_, pairs) = np.zeros(self._size, np.bool_), self._changed
+        stored = self._stored.having([code for code in codes if code < len(self._stored._values)])
+        result[: len(stored)] = stored
+        result[self._rows] = False
+        result[self._rows[pairs[np.isin(pairs & 0xFFFFFFFF, codes)] >> 32]] = True
+        return result
 
 
 def open_labels(version: Path, spec: Spec) -> dict[str, Labels]:

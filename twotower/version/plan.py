@@ -7,6 +7,7 @@ from pydantic import BaseModel, JsonValue
 
 from twotower.columns import ColumnType
 from twotower.tables.files import InputFile
+from twotower.times import to_micros
 from twotower.version.spec import Spec
 
 BuildKind = Literal["nightly", "reembed"]
@@ -59,6 +60,14 @@ class Inputs(BaseModel, frozen=True):
         return sum(file.size for file in self.files)
 
 
+class TakenOver(NamedTuple):
+    """The last update that a version has read. Later ones lie over it."""
+
+    changes: int = 0
+    events: int = 0
+    """A re-embed reads no events, so it keeps its night's number."""
+
+
 class Plan(BaseModel, frozen=True):
     version: str
     night: Night
@@ -77,6 +86,18 @@ class Plan(BaseModel, frozen=True):
     """The types that filter columns have had so far, and keep unless the config declares others."""
     fresh_as_of: datetime
     """The as-of of the last night, in this chain of warm starts, that trained from scratch."""
+    taken_over: TakenOver = TakenOver()
+
+    @property
+    def catalog_times(self) -> list[int]:
+        """When each of the catalogue's files was written, or a database's table was read."""
+        read_at = to_micros(self.catalog.read_at)
+        return [read_at if file.is_fingerprint else file.time for file in self.inputs.catalog]
+
+    @property
+    def has_catalog(self) -> bool:
+        """Without one, the events name the items."""
+        return bool(self.inputs.catalog)
 
     @property
     def kind(self) -> BuildKind:

@@ -74,6 +74,12 @@ class Spec(BaseModel, frozen=True):
     decimal: str | None = None
     encoding: str = "utf-8"
     """With `decimal`: how the catalogue's values were read."""
+    image_folder: str = ""
+    """Where the catalogue's relative image paths start."""
+
+    @property
+    def filter_columns(self) -> list[InputColumn]:
+        return [InputColumn(Role.FILTER, name) for name in self.filters]
 
     @property
     def types(self) -> EventTypes:

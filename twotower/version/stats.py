@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from twotower.columns import ColumnType, Role
+from twotower.tables.files import ReadFile
 
 
 class ColumnStats(BaseModel, frozen=True):
@@ -55,6 +56,8 @@ class EventStats(BaseModel, frozen=True):
     last_time: int
     days: dict[int, DayStats] = {}
     """The days of the last year that have rows, counted from 1970. Format 1 has none."""
+    files: list[ReadFile] = []
+    """The files that the night read, so that updates need not. Format 1 has none."""
 
 
 class PrepareStats(BaseModel, frozen=True):

@@ -24,6 +24,7 @@ from twotower.version.plan import Plan
 from twotower.version.reports import Reports
 from twotower.version.runs import VERSION_ID, Runs
 from twotower.version.stats import Stats
+from twotower.version.updates import Updates
 from twotower.version.verdict import Verdict, parse_verdict
 
 UNUSABLE = (DamagedError, MissingVersionError)
@@ -44,6 +45,7 @@ class Store:
         self.objects = Bucket(self.location) if "://" in self.location else Disk(self.location)
         self.log = Log(self.objects)
         self.runs = Runs(self.objects)
+        self.updates = Updates(self.objects)
         self.reports = Reports(self.objects)
 
     def live(self) -> str:

@@ -18,7 +18,7 @@ from twotower.columns import InputColumn, Role, input_columns
 from twotower.store.parts import batches, read_column, read_schema
 from twotower.version import files
 from twotower.version.arrow import map_batches
-from twotower.version.ids import Ids, write_ids
+from twotower.version.ids import open_ids, write_ids
 
 _no_rows = partial(np.empty, 0, np.int64)
 
@@ -71,7 +71,7 @@ def _listed_now(unmatched_keys: pa.ListArray, values: np.ndarray, rows: np.ndarr
 
 class Histories:
     def __init__(self, version: Path) -> None:
-        self.ids = Ids(version / files.USER_IDS)
+        self.ids = open_ids(version / files.USER_IDS)
         self._batches = map_batches(version / files.HISTORIES)
         self._starts = [0, *accumulate(map(len, self._batches))]
         names = self._batches[0].schema.names if self._batches else []
@@ -83,6 +83,28 @@ class Histories:
     def find(self, user_id: str) -> History | None:
         [row] = self.ids.rows([user_id])
         return self.history(int(row)) if row >= 0 else None
+
+    def event_counts(self, rows: int) -> np.ndarray:
+        """How many events each item has, by its row."""
+        counts = np.zeros(rows, np.int32)
+        for batch in self._batches:
+            np.add.at(counts, batch["items"].flatten().to_numpy(), np.int32(1))
+        return counts
+
+    def events_of(self, users: np.ndarray) -> pa.Table:
+        """The events of the users in these ascending rows: `user`, `row`, `time` and `code`."""
+        tables = []
+        for batch, first in zip(self._batches, self._starts, strict=False):
+            chosen = users[slice(*users.searchsorted([first, first + len(batch)]))]
+            items, times, *types = (
+                batch[name].take(chosen - first)
+                for name in ("items", "times", *["types"] * self._has_types)
+            )
+            owners = chosen[items.value_parent_indices().to_numpy()]
+            codes = types[0].flatten() if types else np.zeros(len(owners), np.int8)
+            columns = [owners, items.flatten().cast(pa.int64()), times.flatten(), codes]
+            tables.append(pa.table(columns, ["user", "row", "time", "code"]))
+        return pa.concat_tables(tables)
 
     def history(self, row: int) -> History:
         number = bisect_right(self._starts, row) - 1

@@ -81,7 +81,7 @@ def filter_columns(new: Evidence, live: Evidence, shift: float) -> Check:
         if values.dtype != earlier.dtype or len(earlier) < FEW:  # only the config changes a type
             continue
         if values.dtype.kind == "f":
-            how = _rescaled(values, earlier, shift)
+            how = rescaled(values, earlier, shift)
         elif values.dtype.kind == "M":
             how = _redated(values, earlier)
         else:
@@ -133,7 +133,7 @@ def _became_constant(values: pd.Series, earlier: pd.Series, shift: float) -> str
     return f"is {top!r:.60} for {1 - others:.0%} of the items; it was for {1 - before:.0%}"
 
 
-def _rescaled(values: pd.Series, earlier: pd.Series, shift: float) -> str | None:
+def rescaled(values: pd.Series, earlier: pd.Series, shift: float) -> str | None:
     """Stock moves in both directions, and a sale spares some items. A new unit does neither."""
     factors = values.groupby(level=0).mean() / earlier.groupby(level=0).mean()
     factors = factors[np.isfinite(factors) & (factors != 0)]

@@ -56,6 +56,7 @@ class Reply(BaseModel):
     unknown_user: bool = False
     unknown_items: list[str] = []
     reasons: list[Reason | None] | None = None
+    update: int = 0
 
 
 def parse_request(content: bytes, scorer: Scorer | None) -> Request:

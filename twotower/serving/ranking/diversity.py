@@ -28,6 +28,10 @@ class Cap:
     def full(self) -> list[int]:
         return [code for code, count in self.taken.items() if count >= self.most]
 
+    def after(self, rows: np.ndarray) -> "Cap":
+        """This cap, with only these items taken."""
+        return Cap(self.labels, self.most, Counter(self.labels.of(rows).codes.tolist()))
+
 
 def select(
     hits: Hits, k: int, caps: Sequence[Cap], diversity: float = 0, vectors: np.ndarray | None = None
@@ -66,15 +70,19 @@ def fill(
     search: Callable[[list[Query]], list[Hits]],
     query: Query,
     slots: Slots,
+    beside: np.ndarray,
     caps: Sequence[Cap],
     k: int,
 ) -> Hits:
-    """Up to k more items, from ever deeper searches, once the caps rule out every candidate."""
+    """Up to k more items, from ever deeper searches, once the caps rule out every candidate.
+
+    `beside` has the rows that are searched beside the index.
+    """
     found: list[Hits] = []
     while True:
         query = query._replace(k=DEPTH_GROWTH * query.k)
         if query.k > MAX_SEARCH_DEPTH:
-            query = query._replace(within=_still_allowed(slots, caps, query.within))
+            query = query._replace(within=_still_allowed(slots, beside, caps, query.within))
         [hits] = search([query])
         found.append(select(hits, k, caps))
         k -= len(found[-1].rows)
@@ -87,8 +95,10 @@ def concatenate(lists: Sequence[Hits]) -> Hits:
     return Hits(*map(np.concatenate, zip(*lists, strict=True)))
 
 
-def _still_allowed(slots: Slots, caps: Sequence[Cap], within: Subset | None) -> Subset:
+def _still_allowed(
+    slots: Slots, beside: np.ndarray, caps: Sequence[Cap], within: Subset | None
+) -> Subset:
     """The items that pass the filter and have no value that is full."""
     capped = np.logical_or.reduce([cap.labels.having(cap.full) for cap in caps])
     bits = pack(~np.append(capped, True)[slots.rows])  # the padding's -1 reads the last
-    return slots.subset(bits & within.bits if within else bits)
+    return slots.narrowed(within, bits, ~capped[beside])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from twotower.index.beside import Vectors
 from twotower.index.exact import Hits
 from twotower.serving.similarity import cosines
 from twotower.version.activity import RecentEvents
@@ -17,7 +18,7 @@ RECENCY_HALVINGS = 16  # how often a neighbour's vote halves over the length of 
 
 @dataclass(frozen=True)
 class RankerFeatures:
-    vectors: np.ndarray
+    vectors: Vectors
     events: RecentEvents
     categories: Mapping[str, Labels]
     windows: FeatureWindows
@@ -31,7 +32,7 @@ class RankerFeatures:
         """
         end = len(self.events) if time is None else self.events.before(time)
         recent, rows = history[-self.windows.recent_events :][::-1], hits.rows
-        taste = hits.scores - user[-1] * self.vectors[rows, -1]
+        taste = hits.scores - user[-1] * self.vectors.take(rows, axis=0)[:, -1]
         columns = {"score": hits.scores - hits.scores[0], "taste": taste - taste.max()}
         columns |= self._popularity(rows, end)
         columns |= _repeats(history, rows)

@@ -1,11 +1,14 @@
 """The version's own second stage: LightGBM trees that put the retrieved items in a new order."""
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from twotower.errors import needs_extra
+from twotower.index.beside import Vectors
 from twotower.index.exact import Hits
 from twotower.serving.ranking.features import RankerFeatures
 from twotower.serving.ranking.scorer import by_scores
@@ -22,6 +25,12 @@ class Ranker:
         self._features, self.record = features, record
         self._trees = Booster(model_str=record.trees)
 
+    def over(self, vectors: Vectors, categories: Mapping[str, Labels]) -> "Ranker":
+        """The same trees, over the items as an update has left them."""
+        ranker = copy(self)
+        ranker._features = replace(self._features, vectors=vectors, categories=categories)
+        return ranker
+
     def reorder(self, history: np.ndarray, user: np.ndarray, hits: Hits, candidates: int) -> Hits:
         """Rank the first `candidates` hits. The others follow in their order, with lower scores."""
         if not len(history) or not len(hits.rows):  # it has learnt nothing about new users
@@ -35,9 +44,7 @@ class Ranker:
         return by_scores(hits, np.concatenate([scores, tail]))
 
 
-def open_ranker(
-    version: Path, vectors: np.ndarray, categories: Mapping[str, Labels]
-) -> Ranker | None:
+def open_ranker(version: Path, vectors: Vectors, categories: Mapping[str, Labels]) -> Ranker | None:
     if (record := read_ranker(version)) is None:
         return None
     return Ranker(

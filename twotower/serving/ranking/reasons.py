@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from twotower.event_types import DECIMAL, EventTypes
+from twotower.index.beside import Vectors
 from twotower.serving.request import Reason
 from twotower.serving.similarity import cosines
 from twotower.version.ids import Ids
@@ -19,7 +20,7 @@ def reasons(
     rows: np.ndarray,
     history: History,
     types: EventTypes,
-    vectors: np.ndarray,
+    vectors: Vectors,
     items: Ids,
     columns: Mapping[str, Labels],
 ) -> list[Reason | None]:
@@ -55,7 +56,7 @@ def _times(count: int) -> str:
 def _nearest(
     rows: np.ndarray,
     history: np.ndarray,
-    vectors: np.ndarray,
+    vectors: Vectors,
     items: Ids,
     columns: Mapping[str, Labels],
 ) -> list[Reason | None]:

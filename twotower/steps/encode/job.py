@@ -16,7 +16,7 @@ from pyspark.sql import functions as F
 
 from twotower.columns import InputColumn, Role, input_columns
 from twotower.config.inputs import Catalog
-from twotower.features.images import fetch_all, fingerprint
+from twotower.features.images import fetch_all, fingerprint, image_folder
 from twotower.features.pretrained import ImageEncoder, TextEncoder
 from twotower.spark import column, read
 from twotower.store.checksums import digest
@@ -47,7 +47,7 @@ def encode_parts(
     result, outputs = catalog, {kind: InputColumn(Role.ENCODED, kind).stored for kind in encoders}
     for kind, pinned in encoders.items():
         own_cache = cache / f"{kind}-{digest(pinned.revision)}"
-        encoder = CachedEncoder(kind, pinned, _folder_of(source.path or ""), own_cache)
+        encoder = CachedEncoder(kind, pinned, image_folder(source.path), own_cache)
         contents = encoder.contents(catalog).cache()
         work[kind], items[kind] = encoder.fill_cache(contents), contents.count()
         vectors = contents.join(encoder.cached(spark), "digest").dropDuplicates(["row"])
@@ -66,12 +66,6 @@ def encode_parts(
 def items_per_task(kind: Role) -> int:
     """The fewest items that repay loading the model once more."""
     return 2000 if kind is Role.TEXT else 100
-
-
-def _folder_of(path: str) -> str:
-    """Where relative image paths start: at the catalogue, above any pattern in its path."""
-    fixed = path.split("*")[0].split("{")[0]
-    return fixed.rpartition("/")[0]
 
 
 @dataclass(frozen=True)

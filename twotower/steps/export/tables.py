@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from twotower.run import Run
+from twotower.serving.overlay import with_last_update
 from twotower.serving.request import Request, Result
 from twotower.serving.version import Version, open_version
 from twotower.spark import short_failures
@@ -38,30 +39,41 @@ def export_lists(
     run: Run, target: Folder, request: Request, request_digest: str | None = None
 ) -> Marker:
     """Ask the request for each user. A row has user_id, item_ids, scores and version."""
-    version = open_version(run.store, run.plan.version)
+    version = with_last_update(open_version(run.store, run.plan.version), run.store.updates)
     version.recommend_batch([request])  # a bad filter is refused here, not inside Spark
-    users = len(version.users)
+    stored, new = len(version.users), _new_users(version)
+    users = stored + len(new)
     marker = Marker(version=version.name, request=request_digest, users=users, k=request.k)
     with drafting(target, marker) as draft, short_failures("export"):
         context = run.spark.sparkContext
         size = min(PART_USERS, math.ceil(users / context.defaultParallelism))
-        ranges = [range(first, min(first + size, users)) for first in range(0, users, size)]
+        tasks: list[tuple[int, range | list[str]]] = [
+            *((first, range(stored)[first : first + size]) for first in range(0, stored, size)),
+            *((stored + first, new[first : first + size]) for first in range(0, len(new), size)),
+        ]
         work = partial(_write_lists, run.config.store, version.name, request, draft)
-        context.parallelize(ranges, len(ranges)).foreach(work)
-        check_parts(draft, len(ranges))
+        context.parallelize(tasks, len(tasks)).foreach(work)
+        check_parts(draft, len(tasks))
     return marker
+
+
+def _new_users(version: Version) -> list[str]:
+    """Those whom only updates know."""
+    if not version.new_events:
+        return []
+    ids = version.new_events.all()["user_id"].unique()
+    return list(ids.filter(version.users.ids.rows_of(ids) < 0).to_pylist())
 
 
 def export_vectors(run: Run, target: Folder) -> Marker:
     """The items that may be recommended. A row has item_id, vector and version."""
-    version = open_version(run.store, run.plan.version)
-    listed = np.delete(np.arange(len(version.vectors)), version.index.unlisted)
-    dim = version.vectors.shape[1]
+    version = with_last_update(open_version(run.store, run.plan.version), run.store.updates)
+    listed, dim = version.listed_rows(), version.encoder.dim
     marker = Marker(version=version.name, items=len(listed), dim=dim)
     with drafting(target, marker) as draft:
         for first in range(0, len(listed), PART_FLOATS // dim):
             rows = listed[first : first + PART_FLOATS // dim]
-            values = version.vectors[rows].astype(np.float32).ravel()
+            values = version.vectors.take(rows, axis=0).astype(np.float32).ravel()
             columns = {
                 "item_id": version.items.names(rows),
                 "vector": pa.FixedSizeListArray.from_arrays(values, dim),
@@ -77,15 +89,19 @@ def _opened(store: str, name: str) -> Version:
     return open_version(Store(store), name)
 
 
-def _write_lists(store: str, name: str, request: Request, draft: Folder, users: range) -> None:
-    write_part(draft, users.start, lists(_opened(store, name), request, users))
+def _write_lists(
+    store: str, name: str, request: Request, draft: Folder, task: tuple[int, range | list[str]]
+) -> None:
+    version, (first, users) = with_last_update(_opened(store, name), Store(store).updates), task
+    write_part(draft, first, lists(version, request, users))
 
 
-def lists(version: Version, request: Request, users: range) -> Iterator[pa.Table]:
-    """The rows of the users at these positions in the version."""
+def lists(version: Version, request: Request, users: range | list[str]) -> Iterator[pa.Table]:
+    """The rows of the users with these ids, or at these positions in the version."""
+    user_ids = version.users.ids.names(np.array(users)) if isinstance(users, range) else users
     size = BATCH_ITEMS // max(100, min(request.k, BATCH_ITEMS // 16))
-    for first in users[::size]:
-        ids = version.users.ids.names(np.arange(first, min(first + size, users.stop)))
+    for first in range(0, len(user_ids), size):
+        ids = user_ids[first : first + size]
         results = version.recommend_batch([replace(request, user_id=user) for user in ids])
         yield _table(ids, results)
 

@@ -17,6 +17,7 @@ from twotower.steps.export import check_export, export_request
 from twotower.steps.plan.previous import (
     catalog_base,
     filter_types_so_far,
+    is_backfill,
     may_warm_start,
     released_before,
 )
@@ -25,9 +26,9 @@ from twotower.store.checksums import digest
 from twotower.store.folder import Folder
 from twotower.tables.catalog import filter_types
 from twotower.tables.files import InputFile, list_files, newest_snapshot
-from twotower.times import iso, now
+from twotower.times import checked_as_of, iso, now
 from twotower.version import files
-from twotower.version.plan import CatalogState, Inputs, Night, Plan
+from twotower.version.plan import CatalogState, Inputs, Night, Plan, TakenOver
 from twotower.version.store import UNUSABLE, Store
 
 log = logging.getLogger("twotower")
@@ -35,9 +36,8 @@ log = logging.getLogger("twotower")
 
 def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = False) -> Plan:
     store, started = Store(config.store), now()
-    as_of = as_of.astimezone(UTC) if as_of else started.replace(microsecond=0)
-    if as_of > started:
-        raise InputError(f"The as-of {iso(as_of)} is in the future. Give one up to now.")
+    as_of = checked_as_of(as_of.astimezone(UTC)) if as_of else started.replace(microsecond=0)
+    update = store.updates.head().number  # before the files are listed, which then hold its events
     inputs = Inputs(
         events=input_files(config, config.events, as_of),
         catalog=input_files(config, config.catalog, as_of),
@@ -66,6 +66,8 @@ def plan_night(config: Config, as_of: datetime | None = None, fresh: bool = Fals
         catalog_base=base.version if base else None,
         filter_types=filter_types_so_far(store, released),
         fresh_as_of=start.fresh_as_of if start else as_of,
+        # A backfill sees nothing from after its date.
+        taken_over=TakenOver(0 if is_backfill(store, as_of) else update, update),
     )
     return _begin(config, plan, identity=[plan.settings, fresh])
 
@@ -107,6 +109,7 @@ def plan_reembed(config: Config, towers: str | None = None) -> Plan:
         catalog_base=base.version,
         filter_types=store.filter_types(base.version),
         fresh_as_of=base.fresh_as_of,
+        taken_over=base.taken_over._replace(changes=store.updates.head().number),
     )
     return _begin(config, plan, identity=[settings["catalog"], settings["index"], base.version])
 
@@ -139,7 +142,9 @@ def _begin(config: Config, plan: Plan, identity: list[object]) -> Plan:
     store = Store(config.store)
     check_export(config, plan.spec, _export_filter_types(config, plan))
     frozen = plan.model_dump(mode="json", include={"spec", "inputs"})
-    content = [iso(plan.as_of), frozen, identity, installed("twotower")]
+    # Further updates do not make a new version, as they lie over it. Taking one back does.
+    undone = max(store.updates.head().undone.values(), default=0)
+    content = [iso(plan.as_of), frozen, identity, undone, installed("twotower")]
     # A pruned name is never used again, so a slow prune cannot delete a rebuild's files.
     names = (f"{plan.as_of:%Y%m%dT%H%M%SZ}-{digest([content, n])[:10]}" for n in count())
     name = next(name for name in names if not store.was_pruned(name))

@@ -14,16 +14,20 @@ from twotower.version.store import UNUSABLE, Store
 log = logging.getLogger("twotower")
 
 
+def is_backfill(store: Store, as_of: datetime) -> bool:
+    live = store.plan_if_usable(store.log.live())
+    return live is not None and live.as_of > as_of
+
+
 def released_before(store: Store, as_of: datetime) -> list[Plan]:
     """The versions that are or were live and that a night may build on, newest first.
 
     A backfill has none, so it builds the same whatever is live, and sees nothing of its future.
     """
-    head = store.log.head()
-    live = store.plan_if_usable(head.live)
-    if live and live.as_of > as_of:
+    if is_backfill(store, as_of):
         return []
-    plans = [plan for plan in (live, *map(store.plan_if_usable, head.retired)) if plan]
+    head = store.log.head()
+    plans = [plan for plan in map(store.plan_if_usable, [head.live, *head.retired]) if plan]
     plans = [plan for plan in plans if plan.as_of <= as_of]
     return sorted(plans, key=lambda plan: (plan.night, plan.catalog.read_at), reverse=True)
 

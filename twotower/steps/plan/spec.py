@@ -4,6 +4,7 @@ from twotower.columns import InputColumn, Role
 from twotower.config import Settings
 from twotower.config.inputs import Catalog
 from twotower.config.rank import Rank
+from twotower.features.images import image_folder
 from twotower.version.spec import EventSelection, PinnedEncoder, Spec, TowerSpec
 
 
@@ -54,6 +55,7 @@ def spec_of(settings: Settings, encoders: dict[Role, PinnedEncoder]) -> Spec:
         candidates=(settings.rank or Rank()).candidates,
         decimal=catalog.decimal if catalog else None,
         encoding=catalog.encoding if catalog else "utf-8",
+        image_folder=image_folder(catalog.path) if catalog and catalog.image else "",
     )
 
 
@@ -94,3 +96,14 @@ def with_features_of(towers: TowerSpec, catalog: Catalog) -> Catalog:
         "vector": next(iter(towers.item_names(Role.VECTOR)), None),
     }
     return catalog.model_copy(update=features)
+
+
+def with_columns_of(spec: Spec, catalog: Catalog) -> Catalog:
+    """Today's catalogue, with a version's columns too: a change holds for both it and the next."""
+    then = with_features_of(spec.towers, catalog).model_copy(update={"filterable": spec.filters})
+    update: dict[str, object] = {
+        key: list(dict.fromkeys([*getattr(catalog, key), *getattr(then, key)]))
+        for key in ("text", "categorical", "numeric", "filterable")
+    }
+    update |= {key: getattr(then, key) or getattr(catalog, key) for key in ("image", "vector")}
+    return catalog.model_copy(update=update)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from twotower.errors import InputError
@@ -11,6 +12,7 @@ from twotower.model.architecture import default_dim
 from twotower.run import VERSION, Run
 from twotower.spark import read
 from twotower.steps.export import check_export
+from twotower.steps.prepare.changes import changes_to_take, with_changes
 from twotower.steps.prepare.departed import with_departed
 from twotower.steps.prepare.events import (
     describe_events,
@@ -30,7 +32,7 @@ from twotower.version import files
 from twotower.version.catalog_writer import write_catalog
 from twotower.version.sequences import Holdout
 from twotower.version.sequences_writer import write_sequences
-from twotower.version.stats import PrepareStats
+from twotower.version.stats import CatalogStats, PrepareStats
 
 
 def prepare(run: Run, out: Folder) -> PrepareStats:
@@ -62,7 +64,10 @@ def _unchanged_inputs(run: Run) -> Iterator[None]:
 
 def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     spark, plan, settings = run.spark, run.plan, run.settings
-    events = read_events(spark, settings.events, plan.inputs.events, plan.as_of, scratch / "events")
+    events, files_read = read_events(
+        spark, settings.events, plan.inputs.events, plan.as_of, scratch / "events"
+    )
+    changes = changes_to_take(run)
     users = previous = trained = None
     if settings.users:
         users = read_users(spark, settings.users, plan.inputs.users, scratch / "users")
@@ -74,14 +79,16 @@ def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
         previous = with_missed_items(run, previous, events, scratch / "missed")
     rows, named_guests = distinct_events(events), plan.spec.towers.events.guests
     if settings.catalog:
-        listed, guests = _read_catalog(run, scratch), None
+        listed, guests = _read_catalog(run, changes, scratch), None
     else:  # only the events that are kept name its items, and so a bot's do not
         guests = find_guests(rows.persist(), named_guests)
         listed, previous = of_people(rows, guests).select("item_id").distinct(), None
         if listed.isEmpty():
             check_heaviest_type(of_people(rows, []), settings.events, unnamed_types(rows))
             raise _no_match(run, events, listed)
-    catalog = write_catalog(with_departed(listed, previous, events, plan), version / files.CATALOG)
+    catalog = _write_catalog(
+        run, with_departed(listed, previous, events, plan), changes, version, scratch
+    )
 
     matched = match_events(rows, read(spark, version / files.CATALOG), trained).persist()
     guests = find_guests(matched, named_guests) if guests is None else guests
@@ -97,6 +104,7 @@ def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     written = write_sequences(
         matched, users, holdouts, described.count, version / files.SEQUENCES, plan.spec.types
     )
+    described = described.model_copy(update={"files": files_read})
     return PrepareStats(catalog=catalog, events=described, users=written)
 
 
@@ -104,9 +112,12 @@ def _reembed(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     """The histories come with the towers, so the event log is not read again."""
     plan = run.plan
     assert plan.reembeds
-    listed = _read_catalog(run, scratch)
+    changes = changes_to_take(run)
+    listed = _read_catalog(run, changes, scratch)
     previous = _stored_table(run, plan.reembeds, files.CATALOG, scratch)
-    catalog = write_catalog(with_departed(listed, previous, None, plan), version / files.CATALOG)
+    catalog = _write_catalog(
+        run, with_departed(listed, previous, None, plan), changes, version, scratch
+    )
 
     needed = [files.CATALOG, files.SEQUENCES, files.ACTIVITY, *files.KEPT_BY_REEMBED]
     source, manifest = run.store.fetch(plan.reembeds, needed)
@@ -120,12 +131,25 @@ def _reembed(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     return PrepareStats(catalog=catalog, events=events, users=before.users)
 
 
-def _read_catalog(run: Run, scratch: Folder) -> DataFrame:
+def _read_catalog(run: Run, changes: pa.Table, scratch: Folder) -> DataFrame:
     plan, source = run.plan, run.settings.catalog
     assert source
     return read_catalog(
-        run.spark, source, plan.inputs.catalog, scratch / "catalog", plan.filter_types
+        run.spark,
+        source,
+        plan.inputs.catalog,
+        scratch / "catalog",
+        plan.filter_types,
+        with_written=len(changes) > 0,
     )
+
+
+def _write_catalog(
+    run: Run, items: DataFrame, changes: pa.Table, version: Folder, scratch: Folder
+) -> CatalogStats:
+    newest = max(run.plan.catalog_times, default=0)
+    items = with_changes(items, changes, newest, scratch / "changes")
+    return write_catalog(items, version / files.CATALOG)
 
 
 def _stored_table(run: Run, version: str, name: str, scratch: Folder) -> DataFrame:

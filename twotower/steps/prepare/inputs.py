@@ -14,6 +14,7 @@ from itertools import accumulate, chain, groupby
 from urllib.parse import unquote
 from uuid import uuid4
 
+import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyspark.errors import AnalysisException
@@ -30,12 +31,14 @@ from twotower.tables import formats
 from twotower.tables.batch import Part
 from twotower.tables.catalog import AttributeReader
 from twotower.tables.events import EventReader
-from twotower.tables.files import FINGERPRINT, InputFile, changed, look_at
+from twotower.tables.files import FINGERPRINT, InputFile, ReadFile, changed, look_at
 from twotower.tables.inference import TableSchema
 from twotower.tables.names import positions
 from twotower.tables.partitions import is_day_key, is_needed, needed_days
 from twotower.tables.reader import ReadStats, SourceReader
 
+WRITTEN = "written"
+"""A column of the catalogue, on request: when the row's file was written."""
 ON_DRIVER_BYTES = 64 << 20
 """Up to this much input, reading takes less time than starting Python workers."""
 ON_DRIVER_IDS = 2_000_000
@@ -44,15 +47,15 @@ ON_DRIVER_IDS = 2_000_000
 
 def read_events(
     spark: SparkSession, source: Events, files: list[InputFile], as_of: datetime, scratch: Folder
-) -> DataFrame:
+) -> tuple[DataFrame, list[ReadFile]]:
     """user_id, item_id, time (epoch microseconds) and the context of the events before as_of.
 
     A blank user or item is null, and only such a row may have a null time. With types, a
     row has either `type`, its code, or `unnamed_type`, the text that the config does not name.
     """
-    events = _typed_events(spark, source, files, as_of, scratch)
+    events, found = _typed_events(spark, source, files, as_of, scratch)
     _check_fingerprint(events, source, files)
-    return events
+    return events, [ReadFile.of(file, found.unread_from.get(file.path)) for file in files]
 
 
 def read_catalog(
@@ -61,9 +64,11 @@ def read_catalog(
     files: list[InputFile],
     scratch: Folder,
     known_types: Mapping[str, ColumnType],
+    with_written: bool = False,
 ) -> DataFrame:
     """item_id and a column for each role of an input column, one row for each item."""
-    return _one_row_each(spark, AttributeReader(source, known_types), files, scratch)
+    reader = AttributeReader(source, known_types)
+    return _one_row_each(spark, reader, files, scratch, with_written and not source.table)
 
 
 def read_users(
@@ -94,14 +99,14 @@ def table_inputs(
         return [_fingerprint(_wanted_columns(table, AttributeReader(source)), source)]
     folder = scratch / uuid4().hex
     try:  # only typed rows show which events are before the as-of
-        return [_fingerprint(_typed_events(spark, source, [], as_of, folder), source)]
+        return [_fingerprint(_typed_events(spark, source, [], as_of, folder)[0], source)]
     finally:
         folder.delete()
 
 
 def _typed_events(
     spark: SparkSession, source: Events, files: list[InputFile], as_of: datetime, scratch: Folder
-) -> DataFrame:
+) -> tuple[DataFrame, ReadStats]:
     # The type's text is read as one more column of context.
     extra = [source.type] if source.type and source.type not in source.context else []
     reader = EventReader(source.model_copy(update={"context": [*source.context, *extra]}), as_of)
@@ -114,17 +119,21 @@ def _typed_events(
                 table = table.where(F.coalesce(day.between(str(first), str(last)), F.lit(True)))
         files = _copy(_wanted_columns(table, reader), scratch / uuid4().hex)
     folder = scratch / uuid4().hex
-    _write_typed(spark, reader, _split(source, files), folder)
+    found = _write_typed(spark, reader, _split(source, files), folder)
     events = _scan(spark, folder)
     if not source.type:
-        return events
+        return events, found
     text = InputColumn(Role.CONTEXT, source.type).stored
     events = events.withColumn("unnamed_type", F.when(F.isnull("type"), column(text)))
-    return events.drop(text) if extra else events
+    return events.drop(text) if extra else events, found
 
 
 def _one_row_each(
-    spark: SparkSession, reader: AttributeReader, files: list[InputFile], scratch: Folder
+    spark: SparkSession,
+    reader: AttributeReader,
+    files: list[InputFile],
+    scratch: Folder,
+    with_written: bool = False,
 ) -> DataFrame:
     source, key = reader.source, reader.key
     if source.table:
@@ -134,7 +143,8 @@ def _one_row_each(
             spark.read.schema(table.schema).parquet(copy.spark_pattern), source, planned
         )
     folder, parts = scratch / uuid4().hex, _split(source, files)
-    found = _write_typed(spark, reader, parts, folder)
+    written = {file.path: file.time for file in files if with_written}
+    found = _write_typed(spark, reader, parts, folder, written)
     reader.warn_of_doubtful_types(found)
     rows = _scan(spark, folder)
     if found.rows <= ON_DRIVER_IDS:
@@ -145,6 +155,9 @@ def _one_row_each(
         distinct = rows.select(key).distinct().count()
     if distinct == found.rows:
         return rows
+    if with_written:
+        values = [column(name) for name in rows.columns if name != WRITTEN]
+        rows = rows.groupBy(values).agg(F.max(WRITTEN).alias(WRITTEN))
     rows = rows.distinct().persist()
     repeated = rows.groupBy(key).count().where(F.col("count") > 1)
     count, example = repeated.agg(F.count("*"), F.min(key)).collect()[0]
@@ -160,9 +173,16 @@ def _split(source: Source, files: list[InputFile]) -> list[Part]:
 
 
 def _write_typed(
-    spark: SparkSession, reader: SourceReader, parts: list[Part], folder: Folder
+    spark: SparkSession,
+    reader: SourceReader,
+    parts: list[Part],
+    folder: Folder,
+    written: Mapping[str, int] | None = None,
 ) -> ReadStats:
-    """Write the source's typed rows into the folder, or raise what is wrong with them."""
+    """Write the source's typed rows into the folder, or raise what is wrong with them.
+
+    Given when each file was `written`, the rows get that time as a column.
+    """
     # A task takes neighbouring parts of about PART_BYTES in all, so small files share one.
     starts = accumulate((part.size for part in parts), initial=0)
     groups = groupby(zip(starts, parts, strict=False), lambda pair: pair[0] // formats.PART_BYTES)
@@ -170,7 +190,7 @@ def _write_typed(
 
     def read_all(schema: TableSchema) -> ReadStats:
         folder.delete()
-        write = partial(_write_task, reader, schema, folder.make())
+        write = partial(_write_task, reader, schema, written, folder.make())
         if len(tasks) > 1 and sum(part.size for part in parts) > ON_DRIVER_BYTES:
             results = spark.sparkContext.parallelize(tasks, len(tasks)).map(write).collect()
         else:
@@ -187,13 +207,20 @@ def _write_typed(
 
 
 def _write_task(
-    reader: SourceReader, schema: TableSchema, folder: Folder, task: tuple[int, list[Part]]
+    reader: SourceReader,
+    schema: TableSchema,
+    written: Mapping[str, int] | None,
+    folder: Folder,
+    task: tuple[int, list[Part]],
 ) -> ReadStats | InputError:
     number, parts = task
     found, writer = ReadStats(), None
     try:
         with ExitStack() as opened:
-            for rows in filter(len, reader.tables(parts, schema, found)):
+            tables = ((p, rows) for p in parts for rows in reader.tables([p], schema, found))
+            for part, rows in filter(lambda pair: len(pair[1]), tables):
+                if written:
+                    rows = rows.append_column(WRITTEN, pa.repeat(written[part.path], len(rows)))
                 if writer is None:
                     file = opened.enter_context((folder / f"{number:06}.parquet").whole_file())
                     writer = opened.enter_context(pq.ParquetWriter(file, rows.schema))

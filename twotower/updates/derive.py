@@ -1,0 +1,35 @@
+"""What an update means for one version's vectors. Changes and events alone hold for any version."""
+
+from twotower.serving.overlay import with_update
+from twotower.serving.version import Version, open_version
+from twotower.updates.embed import embed_changed
+from twotower.updates.trend import moved_items
+from twotower.version.item_vectors import ITEM_VECTORS
+from twotower.version.store import Store
+from twotower.version.updates import Derived, Update
+
+
+def with_derived(store: Store, stored: Version, draft: Update) -> Update:
+    """One other version's vectors stay too, for the readers that still serve it."""
+    embedded, restored = embed_changed(store, stored, draft)
+    unmoved = store.updates.new_part(draft.number, ITEM_VECTORS.empty_table())
+    derived = Derived(embedded=embedded, restored=restored, moved=unmoved, revision=draft.revision)
+    moved = moved_items(
+        with_update(stored, store.updates, draft.but(derived={stored.name: derived}))
+    )
+    derived = derived.model_copy(update={"moved": store.updates.new_part(draft.number, moved)})
+    others = [pair for pair in draft.derived.items() if pair[0] != stored.name]
+    return draft.but(derived=dict([*others[-1:], (stored.name, derived)]))
+
+
+def derive_for(store: Store, name: str) -> None:
+    """Write an update that only adds this version's vectors, unless the last one has them."""
+
+    def attempt(head: Update) -> bool:
+        if head.is_derived_for(name):
+            return True
+        draft = head.but(number=head.number + 1)
+        return store.updates.append(with_derived(store, open_version(store, name), draft))
+
+    while not store.updates.read(attempt):
+        pass
