@@ -25,6 +25,7 @@ STAGES = {
     "embedding": "embedding",
     "autofaiss": "peer",
     "reader": "reader",
+    "update": "update",
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 

@@ -42,8 +42,7 @@ def some_users(version: Version, count: int) -> tuple[list[History], np.ndarray]
 
 
 def reader(project: Path, _: int) -> dict:
-    folder, manifest = live(project)
-    prices = np.sort(read_column(folder / "catalog", "filter:price").to_numpy())
+    manifest, wheres = live(project)[1], request_filters(project)
     before, started = psutil.Process().memory_info().rss, time.perf_counter()
     retriever = Retriever(project / "store")
     opened, version = time.perf_counter() - started, retriever.current
@@ -54,7 +53,7 @@ def reader(project: Path, _: int) -> dict:
         return retriever.recommend_batch([request])[0].item_ids
 
     filters = {}
-    for name, where in _filters(prices).items():
+    for name, where in wheres.items():
         asked = [replace(request, where=where(request)) for request in requests]
         answers, filters[name] = timed(ask, asked)
         exact = retriever.recommend_batch([replace(r, exact=True) for r in asked[:CHECKED]])
@@ -64,14 +63,14 @@ def reader(project: Path, _: int) -> dict:
     # The exact scans have touched every vector by now, so this is the most that a reader holds.
     resident = psutil.Process().memory_info().rss - before
     rng = np.random.default_rng(0)
-    heavy = Request(version.items.names(rng.zipf(1.2, 1_000_000) % len(prices)), k=K)
+    heavy = Request(version.items.names(rng.zipf(1.2, 1_000_000) % len(version.items)), k=K)
     return {
         "open_seconds": opened,
         "bytes": resident,
         "dim": manifest.stats.embed.dim,
         "filters": filters,
         "million_events": timed(ask, [heavy] * 3)[1],
-        "scan": timed(partial(_scan, version.vectors.astype(np.float32)), users[:30])[1],
+        "scan": timed(partial(_scan, version.index.vectors.astype(np.float32)), users[:30])[1],
     }
 
 
@@ -81,7 +80,8 @@ def _scan(vectors: np.ndarray, user: np.ndarray) -> np.ndarray:
     return best[np.argsort(-scores[best])]
 
 
-def _filters(prices: np.ndarray) -> dict[str, Callable[[Request], dict | None]]:
+def request_filters(project: Path) -> dict[str, Callable[[Request], dict | None]]:
+    prices = np.sort(read_column(live(project)[0] / "catalog", "filter:price").to_numpy())
     rng = np.random.default_rng(0)
 
     def cheapest(share: float) -> Callable[[Request], dict]:

@@ -34,6 +34,7 @@ def tables() -> str:
         _table(
             "Items|Reader opens in|Resident|Bytes a dimension|A million events", _readers(found)
         ),
+        _table("Items|Filter|Median, ms|With 1% changed|p99, ms|With 1% changed", _updated(found)),
         _table("Items|Embedding, estimated|Real|Index, estimated|Real", _estimates(found)),
     ]
     return "\n\n".join(filter(None, parts))
@@ -109,6 +110,10 @@ COMPARISONS: list[tuple[str, str, str, Callable[[dict, int], tuple[float, float]
         ),
     ),
     (
+        "10,000 changed rows and 100,000 events, until served", "our re-embed", "s",
+        lambda s, _: (s["update"]["seconds"], s["reembed"]["seconds"]),
+    ),
+    (
         "`recommend`, history to ids", "float32 scan", "ms",
         lambda s, _: (s["reader"]["filters"]["none"]["ms"], s["reader"]["scan"]["ms"]),
     ),
@@ -139,6 +144,15 @@ def _requests(found: Results) -> Iterator[tuple]:
             times = f"{run['ms']:.2f}", f"{run['p99']:.1f}"
             gain = reader["scan"]["ms"] / run["ms"]
             yield _count(items), name, *times, f"{run['recall']:.3f}{short}", f"{gain:.1f}"
+
+
+def _updated(found: Results) -> Iterator[tuple]:
+    for items, update in ((items, s["update"]) for items, s in found.items() if "update" in s):
+        for name, run in update["filters"].items():
+            cells = [
+                (f"{old:.2f}", f"{new:.2f}, {new / old - 1:+.0%}") for old, new in run.values()
+            ]
+            yield _count(items), name, *cells[0], *cells[1]
 
 
 def _estimates(found: Results) -> Iterator[tuple]:
