@@ -6,7 +6,7 @@ EXTRAS := airflow,demo,dev,image,rank,serve,text
 
 install: java .venv/installed
 
-.venv/installed: setup.py constraints.txt
+.venv/installed: setup.py constraints.txt $(wildcard requirements/*.txt)
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --no-compile --progress-bar off -q -c constraints.txt -e ".[$(EXTRAS)]"
 	@# On every core, as pip would not. It reports the few files that are meant for another Python.

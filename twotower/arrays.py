@@ -27,6 +27,13 @@ def concat_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return (starts - ends + lengths).repeat(lengths) + np.arange(ends[-1] if len(ends) else 0)
 
 
+def padded(values: np.ndarray, present: np.ndarray, dtype: type) -> np.ndarray:
+    """The values in the places that the mask marks, in order, and zeros elsewhere."""
+    result = np.zeros(present.shape + values.shape[1:], dtype)
+    result[present] = values
+    return result
+
+
 def pack(mask: np.ndarray) -> np.ndarray:
     """Booleans, a multiple of WORD of them, as a bitmap."""
     return np.packbits(mask, bitorder="little").view(np.uint64)

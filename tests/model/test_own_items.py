@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from twotower.event_types import EventTypes
 from twotower.model.own_items import FlatHistories, OwnItems
-from twotower.model.repeats import log_partition
+from twotower.model.repeat_scorer import log_partition
 
 DAY = 86_400 * 10**6
 TYPES = EventTypes({"buy": 6, "view": 3})  # codes 0 and 1

@@ -9,7 +9,9 @@ from safetensors.numpy import load_file, save_file
 
 from tests.model.planted import DAY, taste_log, titled_items, trained
 from twotower.errors import DamagedError
-from twotower.model.towers import ItemEncoder, UserEncoder
+from twotower.model.export import write_user_graph
+from twotower.model.towers import ItemEncoder, Towers
+from twotower.model.user_encoder import UserEncoder
 
 HISTORIES = st.lists(st.tuples(st.integers(0, 3), st.integers(0, 119)), max_size=20).map(sorted)
 
@@ -67,6 +69,7 @@ def test_only_the_newest_events_of_a_long_history_are_read(model):
 def test_a_tower_that_has_shifted_is_refused(model, tmp_path, tower, encoder):
     file = shutil.copytree(model.folder, tmp_path / "towers") / f"{tower}.safetensors"
     save_file({name: weight + 0.01 for name, weight in load_file(file).items()}, file)
+    write_user_graph(file.with_name("user.onnx"), Towers.load(file.parent).user)
     with pytest.raises(DamagedError, match=f"the {tower} tower no longer gives"):
         encoder(file.parent)
 

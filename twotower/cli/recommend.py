@@ -38,6 +38,8 @@ def main(args: argparse.Namespace) -> None:
         log.warning("There is no user %r, so this is the list for a new one.", args.user_id)
     if unknown := result.unknown_items:
         log.warning("Unknown items, skipped: %.200s", ", ".join(map(repr, unknown)))
+    if result.shortfall:
+        log.warning("Fewer than %d items. %s", request.k, result.shortfall)
     if args.json:
         print(json.dumps(result.as_dict()))
     else:

@@ -79,5 +79,6 @@ _ARGUMENTS: dict[ValueKind, dict[str, Any]] = {
     ValueKind.FLAG: {"action": argparse.BooleanOptionalAction},
     ValueKind.COLUMNS: {"type": _json, "metavar": "JSON"},
     ValueKind.CAPS: {"type": _cap, "action": "append", "metavar": "COLUMN=N"},
+    ValueKind.BOOSTS: {"type": _json, "metavar": "JSON"},
     ValueKind.FUNCTION: {"type": _function, "metavar": "MODULE:FUNCTION"},
 }

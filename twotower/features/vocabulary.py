@@ -3,14 +3,14 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from safetensors import safe_open
 from safetensors.numpy import save_file
-from scipy.sparse import csr_array
 
-from twotower.arrays import find
+from twotower.arrays import find, padded
 from twotower.columns import Role, input_columns
 from twotower.features.tokens import (
     DEFAULT_TEXT_RULES,
@@ -20,6 +20,9 @@ from twotower.features.tokens import (
     numbers,
     words,
 )
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MAX_TOKENS = 200_000
 KNOTS = 12  # quantiles of a numeric column
@@ -52,7 +55,7 @@ class Vocabulary:
         knots = {name: inherited.get(name) or _quantiles(sample[name]) for name in numeric}
         found = _tokens(sample, knots, text_rules)
         keys, columns = np.unique(found.keys, return_inverse=True)
-        bags = csr_array((found.weights, (found.rows, columns)), (len(sample), len(keys)))
+        bags = _sparse(found.weights, found.rows, columns, (len(sample), len(keys)))
         row_counts = np.bincount(bags.indices, minlength=len(keys))
         kept = np.sort(np.argsort(-row_counts, kind="stable")[:MAX_TOKENS])
         kept = kept[row_counts[kept] > 1]
@@ -62,17 +65,38 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def bags(self, batch: pa.RecordBatch) -> csr_array:
+    def bags(self, batch: pa.RecordBatch) -> "csr_array":
         """TF-IDF [rows, tokens], each row of unit length or empty. Any column may be absent."""
+        rows, columns, counts = self._known_tokens(batch)
+        bags = _sparse(counts, rows, columns, (len(batch), len(self)))
+        rows = np.repeat(np.arange(len(batch)), np.diff(bags.indptr))
+        bags.data = self._tf_idf(rows, bags.indices, bags.data)
+        return bags
+
+    def padded_bags(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray]:
+        """The same as each row's tokens and their weights, padded with 0. It needs no SciPy."""
+        rows, columns, counts = self._known_tokens(batch)
+        cells, positions = np.unique(rows.astype(np.int64) << 32 | columns, return_inverse=True)
+        rows, columns = cells >> 32, cells & 0xFFFFFFFF
+        weights = self._tf_idf(rows, columns, np.bincount(positions, counts))
+        lengths = np.bincount(rows, minlength=len(batch))
+        present = np.arange(lengths.max()) < lengths[:, None]
+        return padded(columns, present, np.int64), padded(weights, present, np.float32)
+
+    def _known_tokens(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each one's row, its position among `keys`, and its weight. One may occur twice in a row."""
         found = _tokens(batch, self.knots, self.text_rules)
         columns = find(self.keys, found.keys)
         known = (columns >= 0) & (found.weights > 0)
-        cells = (found.rows[known].astype(np.int32), columns[known].astype(np.int32))
-        bags = csr_array((found.weights[known], cells), (len(batch), len(self)))
-        weights = np.minimum(bags.data, 1) * self.idf[bags.indices]
-        rows = np.repeat(np.arange(len(batch)), np.diff(bags.indptr))
-        bags.data = (weights / np.sqrt(np.bincount(rows, weights**2))[rows]).astype(np.float32)
-        return bags
+        return (
+            found.rows[known].astype(np.int32),
+            columns[known].astype(np.int32),
+            found.weights[known],
+        )
+
+    def _tf_idf(self, rows: np.ndarray, columns: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        weights = np.minimum(counts, 1) * self.idf[columns]
+        return (weights / np.sqrt(np.bincount(rows, weights**2))[rows]).astype(np.float32)
 
     def save(self, file: Path) -> None:
         save_file({"keys": self.keys, "idf": self.idf}, file, {"knots": json.dumps(self.knots)})
@@ -82,6 +106,15 @@ class Vocabulary:
         with safe_open(file, "numpy") as stored:
             knots = json.loads(stored.metadata()["knots"])
             return cls(stored.get_tensor("keys"), stored.get_tensor("idf"), knots, text_rules)
+
+
+def _sparse(
+    values: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
+) -> "csr_array":
+    """Values in one cell add up."""
+    from scipy.sparse import csr_array  # readers do not install it
+
+    return csr_array((values, (rows, columns)), shape)
 
 
 def _quantiles(column: pa.Array) -> list[float]:

@@ -26,7 +26,7 @@ from twotower.index.exact import (
     top_positions,
 )
 from twotower.index.lists import EMPTY_SHORTLIST, SPARSE_SHARE, InvertedIndex, Shortlist
-from twotower.index.slots import Subset
+from twotower.index.slots import Slots, Subset
 
 MIN_FILTERED_SCAN = 4096  # a filtered search scores at least this many items: it takes 0.2 ms
 MIN_SHORTLIST = 100  # the self-check needs a shortlist this long to be more than noise
@@ -55,6 +55,12 @@ class SearchBudget(BaseModel, frozen=True, validate_by_name=True, serialize_by_a
         return self.model_copy(update={"scanned": [math.ceil(n * scale) for n in self.scanned]})
 
 
+class Boost(NamedTuple):
+    within: Subset
+    bonus: float
+    """What is added to these items' scores."""
+
+
 class Query(NamedTuple):
     vector: np.ndarray
     """float32 [dim]."""
@@ -65,6 +71,10 @@ class Query(NamedTuple):
     exact: bool = False
     scored: Hits = NO_HITS
     """Sorted rows that have a score already, in place of their dot product: a user's own items."""
+    only_scored: bool = False
+    """No other item may be returned."""
+    boosts: tuple[Boost, ...] = ()
+    """`index.boosts` searches with these."""
 
     @property
     def depth(self) -> int:
@@ -79,34 +89,47 @@ def search(
     beside: Beside | None = None,
 ) -> list[Hits]:
     """Each query's top k: of the index's items, those beside it, and those that it has scored."""
-    others = [
-        q._replace(excluded=np.union1d(q.excluded, q.scored.rows)) if len(q.scored.rows) else q
-        for q in queries
-    ]
-    answers = []
+    others, answers = list(map(_for_unscored, queries)), []
     for query, other, hits in zip(
         queries, others, _by_dot_product(index, budget, others), strict=True
     ):
         if beside and query.within:
-            more = beside.top_k(query.vector, query.within.beside, query.k, other.excluded)
-            hits = _best_of(hits, more, query.k)
+            more = beside.top_k(query.vector, query.within.beside, other.k, other.excluded)
+            hits = best_of(hits, more, query.k)
         if len(query.scored.rows) and query.k:
-            hits = _best_of(_best_scored(index, query, beside), hits, query.k)
+            hits = best_of(_best_scored(index, query, beside), hits, query.k)
         answers.append(hits)
     return answers
 
 
+def _for_unscored(query: Query) -> Query:
+    if query.only_scored:
+        return query._replace(k=0)
+    if len(query.scored.rows):
+        return query._replace(excluded=np.union1d(query.excluded, query.scored.rows))
+    return query
+
+
+def passes(
+    slots: Slots, beside: Beside | None, within: Subset | None, rows: np.ndarray
+) -> np.ndarray:
+    """Whether each row is listed, and in the subset if there is one."""
+    result = slots.contains(within, rows)
+    if beside and within and len(within.beside):
+        result |= find(within.beside, find(beside.rows, rows)) >= 0
+    return result
+
+
 def _best_scored(index: InvertedIndex, query: Query, beside: Beside | None) -> Hits:
     rows, scores = query.scored
-    passes = index.slots.contains(query.within, rows)
-    if beside and query.within:
-        passes |= find(query.within.beside, find(beside.rows, rows)) >= 0
-    allowed = np.flatnonzero(passes & not_in(rows, query.excluded))
+    allowed = np.flatnonzero(
+        passes(index.slots, beside, query.within, rows) & not_in(rows, query.excluded)
+    )
     best = allowed[top_positions(scores[allowed], query.k)]
     return Hits(rows[best], scores[best])
 
 
-def _best_of(one: Hits, other: Hits, k: int) -> Hits:
+def best_of(one: Hits, other: Hits, k: int) -> Hits:
     rows, scores = np.append(one.rows, other.rows), np.append(one.scores, other.scores)
     order = (-scores).argsort(kind="stable")[:k]
     return Hits(rows[order], scores[order])

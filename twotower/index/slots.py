@@ -26,6 +26,10 @@ class Subset(NamedTuple):
     beside: np.ndarray = NO_ROWS
     """The ascending positions of those beside the index (see `index.beside`). `size` omits them."""
 
+    @property
+    def total(self) -> int:
+        return self.size + len(self.beside)
+
 
 class Slots:
     """Maps slots to catalogue rows.

@@ -4,27 +4,25 @@ Each distance falls into a bucket with a learned bias, as in T5 (Raffel et al., 
 A "slice" is a run of consecutive events, which may belong to several users.
 """
 
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from twotower.arrays import padded
 from twotower.model.architecture import Hyperparameters
 
+Array = TypeVar("Array")
 
-class AttentionBuckets(NamedTuple):
+
+class AttentionBuckets(NamedTuple, Generic[Array]):
     """Which events each event and each query attends to, and from what distance."""
 
-    event_to_event: Tensor
+    event_to_event: Array
     """[slices, events, events]: an event reads itself and its user's earlier baskets."""
-    query_to_event: Tensor
+    query_to_event: Array
     """[slices, queries, events]: a query reads its user's events, up to a last one."""
-    idle: Tensor
+    idle: Array
     """[slices, queries]: the age bucket of the time since that last event."""
-
-    def to(self, device: torch.device) -> "AttentionBuckets":
-        return AttentionBuckets(*(part.to(device) for part in self))
 
 
 class Bucketizer:
@@ -48,7 +46,7 @@ class Bucketizer:
         timed: np.ndarray,
         at: np.ndarray,
         last: np.ndarray,
-    ) -> AttentionBuckets:
+    ) -> AttentionBuckets[np.ndarray]:
         """users, times [slices, events]; timed [slices]; at, last [slices, queries].
 
         `last` is the position of the newest event that a query reads, or -1 if it has no history.
@@ -77,6 +75,18 @@ class Bucketizer:
         pairs[(back == 0) & ~np.eye(length, dtype=bool)] = self.masked
         idle = np.searchsorted(self.age_edges, at - times[slices, last], "right")
         idle = np.where(last >= 0, np.where(untimed, self.untimed, idle), self.no_history)
-        return AttentionBuckets(
-            *map(torch.from_numpy, (pairs.astype(np.int64), query_to_event, idle))
+        return AttentionBuckets(pairs.astype(np.int64), query_to_event, idle)
+
+    def of_histories(
+        self, lengths: np.ndarray, times: np.ndarray | None, at: np.ndarray
+    ) -> tuple[np.ndarray, AttentionBuckets[np.ndarray]]:
+        """Histories that stand end to end, each with one query, as slices padded on the left.
+
+        The first result marks the places that hold an event.
+        """
+        present = np.arange(-max(lengths.max(), 1), 0) >= -lengths[:, None]
+        when = (
+            np.zeros(present.shape, np.int64) if times is None else padded(times, present, np.int64)
         )
+        last = np.where(present[:, -1:], present.shape[1] - 1, -1)
+        return present, self(present, when, np.full(len(at), times is not None), at[:, None], last)

@@ -1,8 +1,4 @@
-"""The towers of a version: their files, and the two encoders that read them.
-
-Probes are a few inputs that are saved with their vectors. An encoder computes them again when it
-loads, and so notices if a change in a library has changed the results.
-"""
+"""The towers of a version: their files, and the encoder that embeds items with them."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -27,11 +23,11 @@ from twotower.model.architecture import (
     read_architecture,
     write_architecture,
 )
+from twotower.model.export import write_user_graph
 from twotower.model.item_tower import ItemFeatures, ItemTower
+from twotower.model.probes import check_probes, probe_inputs
+from twotower.model.user_encoder import GRAPH, UserEncoder
 from twotower.model.user_tower import UserTower
-
-HISTORIES_PER_BATCH = 64
-PROBE_TOLERANCE = 1e-3  # relative and absolute
 
 
 class ItemPopularity(NamedTuple):
@@ -96,6 +92,7 @@ class Towers(nn.Module):
         numpy_files.save_file(popularity._asdict(), folder / "popularity.safetensors")
         torch_files.save_file(self.item.state_dict(), folder / "item.safetensors")
         torch_files.save_file(self.user.state_dict(), folder / "user.safetensors")
+        write_user_graph(folder / GRAPH, self.user)
         for name, batch in zip(("item", "user"), probes, strict=True):
             with (folder / f"{name}-probes.parquet").open("wb") as stream:
                 pq.write_table(pa.table(batch), stream)
@@ -117,7 +114,7 @@ class ItemEncoder:
             **numpy_files.load_file(folder / "popularity.safetensors")
         )
         if verify:
-            _check_probes(folder, "item", self.embed(_read_probes(folder, "item")))
+            check_probes(folder, "item", self.embed(probe_inputs(folder, "item")))
 
     @torch.inference_mode()
     def embed(self, batch: pa.RecordBatch) -> np.ndarray:
@@ -128,74 +125,6 @@ class ItemEncoder:
         result[:, :-1] = self._tower(bags, torch.from_numpy(vectors)).numpy()
         result[positions >= 0, -1] = self._popularity.values[positions[positions >= 0]]
         return result
-
-
-class UserEncoder:
-    """Encodes requests. It loads nothing of the item tower, and threads may share it."""
-
-    def __init__(self, folder: Path, verify: bool = True) -> None:
-        architecture = read_architecture(folder)
-        self.dim = architecture.dim
-        self.max_history = architecture.max_history
-        self.types = EventTypes(architecture.event_types)
-        self.dislike_scale = architecture.dislike_scale
-        self._context = Vocabulary.load(folder / "user-tokens.safetensors", architecture.text)
-        self._tower = UserTower(len(self._context), self.dim - 1, architecture, len(self.types))
-        _load_weights(self._tower, folder / "user.safetensors")
-        if verify:
-            items = numpy_files.load_file(folder / "probes.safetensors")["item"]
-            _check_probes(folder, "user", self.probe(folder, items))
-
-    @torch.inference_mode()
-    def encode(
-        self,
-        vectors: np.ndarray,
-        offsets: np.ndarray,
-        times: np.ndarray | None,
-        at: np.ndarray,
-        context: pa.RecordBatch | None = None,
-        types: np.ndarray | None = None,
-    ) -> np.ndarray:
-        """Histories to [histories, dim].
-
-        `vectors` [events, dim] and `times` [events] hold the histories end to end, oldest first,
-        and `offsets` [histories + 1] their bounds. `at` is each request's time. Times are epoch
-        microseconds. `context` has a row for each request, with any of the user's columns.
-        `types` [events] are codes of `self.types`.
-        """
-        result = np.empty((len(at), self.dim), np.float32)
-        offsets, at = np.asarray(offsets, np.int64), np.asarray(at, np.int64)
-        lengths = np.minimum(np.diff(offsets), self.max_history)
-        bags = self._context.bags(context) if context and len(self._context) else None
-        types = self.types.or_heaviest(types, len(vectors))
-        by_length = np.argsort(lengths, kind="stable")
-        for first in range(0, len(at), HISTORIES_PER_BATCH):
-            chosen = by_length[first : first + HISTORIES_PER_BATCH]
-            ends = np.cumsum(lengths[chosen])
-            events = np.repeat(offsets[chosen + 1] - ends, lengths[chosen]) + np.arange(ends[-1])
-            result[chosen] = self._tower.encode(
-                torch.from_numpy(vectors[events, :-1]).float(),
-                np.concatenate([[0], ends]),
-                None if times is None else times[events],
-                at[chosen],
-                None if bags is None else bags[chosen],
-                types[events],
-            ).numpy()
-        return result
-
-    def probe(self, folder: Path, items: np.ndarray) -> np.ndarray:
-        """The vectors of some made-up histories of these items, with and without times.
-
-        Stored probes were computed from exactly these histories, so the numbers cannot change.
-        """
-        context = _read_probes(folder, "user")
-        offsets = np.cumsum(np.arange(len(context) + 1) % 4)
-        events = np.arange(offsets[-1])
-        vectors, at = items[events % len(items)], np.full(len(context), 10**13)
-        both, types = (events**8, None), events % len(self.types.weights)
-        return np.vstack(
-            [self.encode(vectors, offsets, times, at, context, types) for times in both]
-        )
 
 
 def _item_features(folder: Path, architecture: Architecture) -> ItemFeatures:
@@ -211,20 +140,3 @@ def _load_weights(tower: nn.Module, file: Path) -> None:
     except RuntimeError as error:
         raise DamagedError(f"{file} does not fit the files beside it: {error}") from error
     tower.eval()
-
-
-def _read_probes(folder: Path, tower: str) -> pa.RecordBatch:
-    with (folder / f"{tower}-probes.parquet").open("rb") as stream:
-        return next(pq.ParquetFile(stream).iter_batches())
-
-
-def _check_probes(folder: Path, tower: str, found: np.ndarray) -> None:
-    expected = numpy_files.load_file(folder / "probes.safetensors")[tower]
-    # Towers that diverged give NaN both times. They pass here, so that the gate can say so.
-    if found.shape != expected.shape or not np.allclose(
-        found, expected, PROBE_TOLERANCE, PROBE_TOLERANCE, equal_nan=True
-    ):
-        raise DamagedError(
-            f"{folder}: the {tower} tower no longer gives the vectors that it gave when it was "
-            "trained.\nRestore the library versions that built it, or run `twotower run --fresh`."
-        )

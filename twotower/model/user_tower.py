@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from torch import Tensor, nn
 from torch.nn import functional
 
+from twotower.arrays import padded
 from twotower.model.architecture import Hyperparameters
 from twotower.model.buckets import AttentionBuckets, Bucketizer
 from twotower.model.embedding_table import EmbeddingTable
@@ -24,6 +25,7 @@ class TransformerLayer(nn.Module):
         super().__init__()
         width, hidden = hyperparameters.attention_width, hyperparameters.feed_forward_width
         self.heads, self.dropout = hyperparameters.attention_heads, hyperparameters.dropout
+        self.head_width = width // self.heads
         self.query = nn.Linear(width, width)
         self.key_value = nn.Linear(width, 2 * width)
         self.merge = nn.Linear(width, width)  # the attention's output projection
@@ -40,7 +42,7 @@ class TransformerLayer(nn.Module):
             part.unflatten(2, (self.heads, -1)).transpose(1, 2)
             for part in self.key_value(normed if events is None else events).chunk(2, 2)
         )
-        attention = (queries * keys.shape[-1] ** -0.5 @ keys.mT).add_(bias).softmax(-1)
+        attention = (queries * self.head_width**-0.5 @ keys.transpose(2, 3)).add_(bias).softmax(-1)
         read = self.merge((attention @ values).transpose(1, 2).flatten(2))
         x = x + (read if has_history is None else read * has_history)
         hidden = _dropout(self.widen(_norm(x)).relu(), self.dropout * self.training)
@@ -92,7 +94,7 @@ class UserTower(nn.Module):
     def forward(
         self,
         vectors: Tensor,
-        buckets: AttentionBuckets,
+        buckets: AttentionBuckets[np.ndarray],
         context: csr_array | None,
         types: Tensor | None = None,
     ) -> Tensor:
@@ -101,6 +103,19 @@ class UserTower(nn.Module):
         `types` [slices, events] is needed if the tower was made with types.
         Under autocast, pass `vectors` in its precision, and all the large tensors stay in that.
         """
+        on_device = AttentionBuckets(*(torch.as_tensor(b, device=vectors.device) for b in buckets))
+        return self.query(
+            vectors, on_device, None if context is None else self.table(context), types
+        )
+
+    def query(
+        self,
+        vectors: Tensor,
+        buckets: AttentionBuckets[Tensor],
+        context: Tensor | None,
+        types: Tensor | None,
+    ) -> Tensor:
+        """The same in tensors alone, which `model.export` traces. `context` is embedded already."""
         has_history = (buckets.idle != self.bucketizer.no_history)[..., None].to(vectors.dtype)
         untimed = self.bucketizer.untimed
         by_pair = (
@@ -123,12 +138,14 @@ class UserTower(nn.Module):
         x = pooling.softmax(-1) @ events * has_history
         x = x + functional.embedding(buckets.idle, _accumulate(self.by_gap, untimed)).to(x.dtype)
         if context is not None:
-            x = x + self.table(context).view_as(x).to(x.dtype)
+            x = x + context.view_as(x).to(x.dtype)
         x, attention = self.queries(x, events, query_to_event, has_history)
 
         x = _norm(x)
         shares, sharpness, popularity = self.gates(x).split([self.heads, 1, 1], -1)
-        weights = (attention * ((1 + shares) * has_history / self.heads).mT[..., None]).sum(1)
+        weights = (
+            attention * ((1 + shares) * has_history / self.heads).transpose(1, 2)[..., None]
+        ).sum(1)
         embedding = self.write(_dropout(x, dropout)) + weights @ vectors
         squared = (embedding * embedding).sum(-1, keepdim=True).float().clamp(min=1e-24)
         length = self.hyperparameters.sharpness_scale * 2 * sharpness.float().sigmoid()
@@ -146,26 +163,21 @@ class UserTower(nn.Module):
         types: np.ndarray | None = None,
     ) -> Tensor:
         """Histories that stand end to end, each followed by one query, to [histories, dim + 1]."""
-        lengths = np.diff(offsets)
-        present = np.arange(-max(lengths.max(), 1), 0) >= -lengths[:, None]
-        padded_times = np.zeros(present.shape, np.int64)
-        padded_times[present] = 0 if times is None else times
-        timed = np.full(len(at), times is not None)
-        last = np.where(present[:, -1:], present.shape[1] - 1, -1)
-        buckets = self.bucketizer(present, padded_times, timed, at[:, None], last)
-        padded = vectors.new_zeros(*present.shape, vectors.shape[1])
-        padded[torch.from_numpy(present)] = vectors
-        padded_types = np.zeros(present.shape, np.int64)
-        padded_types[present] = 0 if types is None else types
-        codes = torch.from_numpy(padded_types).to(vectors.device)
-        return self(padded, buckets.to(vectors.device), context, codes)[:, 0]
+        present, buckets = self.bucketizer.of_histories(np.diff(offsets), times, at)
+        slices = vectors.new_zeros(*present.shape, vectors.shape[1])
+        slices[torch.from_numpy(present)] = vectors
+        codes = None if types is None else torch.from_numpy(padded(types, present, np.int64))
+        return self(slices, buckets, context, None if codes is None else codes.to(vectors.device))[
+            :, 0
+        ]
 
 
 def _look_up(biases: Tensor, buckets: Tensor, dtype: torch.dtype) -> Tensor:
     """[heads, buckets] and [slices, readers, events] to [slices, heads, readers, events]."""
+    slices, readers, events = buckets.shape
     indices = buckets.flatten(1)[:, None].expand(-1, len(biases), -1)
-    found = biases.expand(len(buckets), -1, -1).gather(2, indices)
-    return found.to(dtype).unflatten(2, buckets.shape[1:])
+    found = biases.expand(slices, -1, -1).gather(2, indices)
+    return found.to(dtype).reshape(slices, -1, readers, events)
 
 
 def _accumulate(table: Tensor, untimed: int) -> Tensor:
@@ -174,7 +186,7 @@ def _accumulate(table: Tensor, untimed: int) -> Tensor:
 
 
 def _norm(x: Tensor) -> Tensor:
-    return functional.layer_norm(x, x.shape[-1:])
+    return functional.layer_norm(x, [int(x.shape[-1])])
 
 
 def _dropout(x: Tensor, rate: float) -> Tensor:

@@ -1,4 +1,4 @@
-"""Scores for a user's own items, on the scale of the index's scores. `model.repeats` says how."""
+"""Scores for a user's own items, on the scale of the index's scores. See `repeat_scorer`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ from twotower.event_types import EventTypes
 from twotower.index.beside import Vectors
 from twotower.index.exact import Hits, dot
 from twotower.model.own_items import FlatHistories, OwnItems
-from twotower.model.repeats import RepeatNetwork, log_partition
+from twotower.model.repeat_scorer import RepeatScorer, log_partition
 from twotower.serving.user_vectors import UserVector
 from twotower.version import files
 from twotower.version.repeats import RepeatItems, read_repeat_items
@@ -21,7 +21,7 @@ BATCH = 128  # histories whose features are computed together
 
 class RepeatTerm:
     def __init__(
-        self, network: RepeatNetwork, items: RepeatItems, vectors: Vectors, types: EventTypes
+        self, network: RepeatScorer, items: RepeatItems, vectors: Vectors, types: EventTypes
     ) -> None:
         self._network, self._items, self._vectors, self._types = network, items, vectors, types
         self._sample = vectors.take(items.sample, axis=0)
@@ -51,7 +51,7 @@ class RepeatTerm:
 
     def _on_index_scale(self, rows: np.ndarray, log_odds: np.ndarray, user: UserVector) -> Hits:
         is_own = find(rows, self._items.sample) >= 0
-        temperature = float(self._network.temperature)
+        temperature = self._network.temperature
         logits = dot(self._sample, user.tower) / temperature
         scores = temperature * (log_odds + log_partition(logits, self._items.log_p, is_own))
         if user.dislikes is not None:  # they lower own items as they do any other
@@ -76,6 +76,6 @@ def flatten(histories: Sequence[History], types: EventTypes) -> FlatHistories:
 
 
 def open_repeat_term(version: Path, vectors: Vectors, types: EventTypes) -> RepeatTerm | None:
-    if (network := RepeatNetwork.load(version / files.TOWERS)) is None:
+    if (network := RepeatScorer.load(version / files.TOWERS)) is None:
         return None
     return RepeatTerm(network, read_repeat_items(version), vectors, types)

@@ -26,6 +26,8 @@ MAX_IDS = 100_000
 MAX_K = 100_000
 MAX_VALUES = 10_000
 MAX_CANDIDATES = 2000
+MAX_BOOSTS = 30
+"""Through every interface, since each needs a search of its own."""
 EXPORT_K = 100
 """An export's k, unless it is given."""
 
@@ -47,6 +49,7 @@ class ValueKind(Enum):
     FLAG = "true or false"
     COLUMNS = "a dict of columns"
     CAPS = "a dict of columns and counts"
+    BOOSTS = 'a list like [{"where": {"brand": "X"}, "by": 2}]'
     FUNCTION = "a function"
 
 
@@ -152,6 +155,21 @@ class Request:
         "How many places go to the best-fitting items with few or no events.",
         http_limit=MAX_CANDIDATES,
     )
+    items: Collection[str] | None = _option(
+        None,
+        ValueKind.ID_SET,
+        "Order these items and no others. Seen ones stay, unless exclude_seen is given.",
+        http_limit=MAX_IDS,
+    )
+    only_seen: bool = _option(
+        False, ValueKind.FLAG, "Give only items of the history: buy it again."
+    )
+    boost: Sequence[Mapping[str, Any]] | None = _option(
+        None,
+        ValueKind.BOOSTS,
+        'Multiply the odds of the items that pass a filter: [{"where": {"brand": "X"}, "by": 2}].',
+        http_limit=MAX_BOOSTS,
+    )
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -212,6 +230,7 @@ _ACCEPTS: dict[ValueKind, Callable[[Any], bool]] = {
     ValueKind.FLAG: lambda value: isinstance(value, bool | np.bool_),
     ValueKind.COLUMNS: lambda value: isinstance(value, Mapping),
     ValueKind.CAPS: lambda value: isinstance(value, Mapping),
+    ValueKind.BOOSTS: _is_ordered,  # each is checked when it is read
     ValueKind.FUNCTION: callable,
 }
 
@@ -260,11 +279,13 @@ class Result:
     unknown_user: bool = False
     """The version has no such user_id, so the answer knows only the history that was given."""
     unknown_items: list[str] = field(default_factory=list)
-    """The ids in history or similar_to that the version does not know, and so skipped."""
+    """The ids in history, items or similar_to that the version does not know, and so skipped."""
     reasons: list[Reason | None] | None = None
     """If asked for, one for each item. With no history, each is None."""
     update: int = 0
     """The number of the update that the answer holds, if there has been one."""
+    shortfall: str | None = None
+    """Why there are fewer than k items, if there are."""
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON. Fields with nothing to say are left out."""

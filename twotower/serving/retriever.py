@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import faiss
-import torch
 
 from twotower.serving.overlay import with_last_update
 from twotower.serving.request import Request, Result, request_of
@@ -25,7 +24,6 @@ Newest = TypeVar("Newest")
 
 def _one_thread() -> None:
     """OpenMP's threads do not survive a fork, and a child that waited for them would hang."""
-    torch.set_num_threads(1)
     faiss.omp_set_num_threads(1)
 
 

@@ -1,9 +1,10 @@
 """Check a request's ids and columns against what a version has, and give its values their types."""
 
+import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Real
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from twotower.columns import ColumnType, InputColumn, Role
 from twotower.errors import InputError
 from twotower.event_types import EventTypes
-from twotower.serving.request import EventType, Request, refuse
+from twotower.serving.request import MAX_BOOSTS, EventType, Request, ValueKind, refuse
 from twotower.tables.values import as_labels
 from twotower.times import parse_time
 from twotower.version.spec import Spec
@@ -19,6 +20,7 @@ from twotower.where import Condition, Value, parse_where
 
 NOT_ZERO = "not zero"
 """What true stands for on a column of numbers, so that {"stock": true} finds 1 and 2 alike."""
+Filter = TypeVar("Filter")
 NUMERAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
@@ -28,6 +30,8 @@ def check_request(request: Request, spec: Spec, types: Mapping[str, ColumnType])
     checked_context(request.context, spec)
     check_caps(request.max_per, spec)
     checked_ids("exclude", request.exclude)
+    checked_ids("items", request.items)
+    checked_boosts(request.boost, lambda where: typed_conditions(where, spec, types))
     ruling_out(request.exclude_seen, spec.exclude_seen, spec.types)
     if request.at is not None:
         parse_time("at", request.at)
@@ -44,6 +48,28 @@ def checked_ids(name: str, values: Collection[str] | None) -> list[str]:
     except UnicodeEncodeError as error:
         raise InputError(f"{name}: a value is not valid Unicode ({error.reason}).") from None
     return ids
+
+
+def checked_boosts(
+    boosts: Sequence[Mapping[str, Any]] | None, read: Callable[[Mapping[str, Any]], Filter]
+) -> list[tuple[Filter, float]]:
+    """What `read` makes of each one's `where`, and the log of its factor."""
+    if boosts is not None and len(boosts) > MAX_BOOSTS:
+        raise InputError(f"boost: found {len(boosts):,}. Give at most {MAX_BOOSTS}.")
+    checked = []
+    for boost in () if boosts is None else boosts:
+        if not (isinstance(boost, Mapping) and boost.keys() == {"where", "by"}):
+            refuse("boost", boost, ValueKind.BOOSTS.value)
+        where, by = boost["where"], boost["by"]
+        if not (isinstance(where, Mapping) and where):
+            refuse("boost.where", where, "a filter with at least one column")
+        if isinstance(by, bool) or not isinstance(by, Real) or not 0 < by < 1e300:  # type: ignore[operator]
+            refuse("boost.by", by, "a number over 0")
+        try:
+            checked.append((read(where), math.log(by)))
+        except InputError as error:
+            raise InputError(f"boost.{error}") from None
+    return checked
 
 
 def checked_types(name: str, values: Collection[EventType], types: EventTypes) -> np.ndarray:

@@ -8,15 +8,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from twotower.arrays import find
 from twotower.columns import InputColumn, Role
 from twotower.errors import DamagedError, InputError
 from twotower.index.beside import Beside, Vectors
-from twotower.index.exact import NO_HITS, NO_ROWS, Hits, not_in
+from twotower.index.boosts import bonuses, boosted_search
+from twotower.index.exact import NO_HITS, NO_ROWS, Hits, dot, not_in
 from twotower.index.lists import InvertedIndex
 from twotower.index.record import read_record
-from twotower.index.search import Query, search
+from twotower.index.search import Boost, Query
 from twotower.index.slots import Subset
-from twotower.model.towers import UserEncoder
+from twotower.model.user_encoder import UserEncoder
 from twotower.serving.filters import Filters
 from twotower.serving.histories import followed_by, history_of
 from twotower.serving.ranking.diversity import Cap, concatenate, fill, select
@@ -26,10 +28,12 @@ from twotower.serving.ranking.reasons import reasons
 from twotower.serving.ranking.scorer import by_scores
 from twotower.serving.repeats import open_repeat_term
 from twotower.serving.request import Candidates, Request, Result
+from twotower.serving.shortfall import shortfall
 from twotower.serving.similarity import without_popularity
 from twotower.serving.user_vectors import UserVector, encode_users, without_disliked
 from twotower.serving.validation import (
     check_caps,
+    checked_boosts,
     checked_context,
     checked_ids,
     checked_types,
@@ -79,6 +83,13 @@ class Resolved:
     excluded: np.ndarray
     unknown_user: bool
     unknown_items: list[str]
+    among: np.ndarray | None
+    """The sorted rows that `items` and `only_seen` allow, if either is given."""
+    boosts: tuple[Boost, ...]
+
+    @property
+    def excluded_among(self) -> np.ndarray:
+        return self.excluded if self.among is None else np.intersect1d(self.excluded, self.among)
 
 
 class Version:
@@ -172,6 +183,7 @@ class Version:
         if context := checked_context(request.context, self.spec):
             history = replace(history, context=history.context | context)
         check_caps(request.max_per, self.spec)
+        among, unknown_given = self._among(request, history)
         return Resolved(
             request,
             history,
@@ -180,7 +192,9 @@ class Version:
             within=self.filters.subset(request.where),
             excluded=self._excluded(request, history),
             unknown_user=request.user_id is not None and stored is None,
-            unknown_items=unknown_items,
+            unknown_items=list(dict.fromkeys([*unknown_items, *unknown_given])),
+            among=among,
+            boosts=self._boosts(request),
         )
 
     def queries(self, resolved: Sequence[Resolved]) -> list[Query]:
@@ -198,12 +212,40 @@ class Version:
                 vector = without_popularity(self.vectors, one.history.rows).sum(
                     axis=0, dtype=np.float32
                 )
-                depth, own = 0 if one.unknown_items else depth, NO_HITS
-            queries.append(Query(vector, depth, one.within, one.excluded, request.exact, own))
+                depth, own = depth if len(one.history.rows) else 0, NO_HITS
+            query = Query(vector, depth, one.within, one.excluded, request.exact, own)
+            query = query._replace(boosts=one.boosts) if one.boosts else query
+            queries.append(query if one.among is None else self._restricted(query, one.among))
         return queries
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
-        return search(self.index, self.record.budget, queries, self.beside)
+        return boosted_search(self.index, self.record.budget, queries, self.beside)
+
+    def _among(self, request: Request, history: History) -> tuple[np.ndarray | None, list[str]]:
+        """Also the ids in `items` that the version does not know."""
+        among = np.unique(history.rows).astype(np.int64) if request.only_seen else None
+        if request.items is None:
+            return among, []
+        rows, unknown = self._rows(checked_ids("items", request.items))
+        given = np.unique(rows[rows >= 0])
+        return given if among is None else np.intersect1d(among, given), unknown
+
+    def _rows(self, ids: list[str]) -> tuple[np.ndarray, list[str]]:
+        """Each id's row or -1, and the distinct ids that have none."""
+        rows = self.items.rows(ids)
+        return rows, list(dict.fromkeys(ids[i] for i in np.flatnonzero(rows < 0).tolist()))
+
+    def _boosts(self, request: Request) -> tuple[Boost, ...]:
+        scale = 1 if request.similar_to is None else 1 / self.encoder.sharpness
+        checked = checked_boosts(request.boost, self.filters.subset)
+        return tuple(Boost(within, scale * bonus) for within, bonus in checked if within)
+
+    def _restricted(self, query: Query, rows: np.ndarray) -> Query:
+        """To these rows, each with the score that a search would give it."""
+        scores, known = dot(self.vectors.take(rows, axis=0), query.vector), query.scored
+        positions = find(known.rows, rows)
+        scores[positions >= 0] = known.scores[positions[positions >= 0]]
+        return query._replace(scored=Hits(rows, scores), only_scored=True)
 
     def _own_hits(self, users: list[Resolved], vectors: list[UserVector]) -> list[Hits]:
         """Each user's own items with the repeat term's scores, unless none may come back."""
@@ -237,7 +279,10 @@ class Version:
         if request.scorer:
             hits = self._rescore(one, hits)
         elif self.ranker and self._ranks(request):
-            hits = self.ranker.reorder(history.rows, query.vector, hits, self._candidates(request))
+            added = bonuses(self.index.slots, self.beside, query, hits.rows)
+            hits = self.ranker.reorder(
+                history.rows, query.vector, hits, self._candidates(request), added
+            )
         if request.max_per or request.diversity:
             hits = self._diversify(one, query, hits)
         if request.explore:
@@ -245,9 +290,19 @@ class Version:
         rows, scores, why = hits.rows[:k], hits.scores[:k].tolist(), None
         if request.reasons:
             why = reasons(rows, history, self.types, self.vectors, self.items, self.categories)
-        ids = self.items.names(rows)
+        ids, short = (
+            self.items.names(rows),
+            shortfall(self, one, len(rows)) if len(rows) < k else None,
+        )
         return Result(
-            self.name, ids, scores, one.unknown_user, one.unknown_items, why, self.update.number
+            self.name,
+            ids,
+            scores,
+            one.unknown_user,
+            one.unknown_items,
+            why,
+            self.update.number,
+            short,
         )
 
     def _rescore(self, one: Resolved, hits: Hits) -> Hits:
@@ -292,7 +347,10 @@ class Version:
 
     def _excluded(self, request: Request, history: History) -> np.ndarray:
         """The rows that the answer may not hold: sorted, and each once."""
-        rules_out = ruling_out(request.exclude_seen, self.spec.exclude_seen, self.types)
+        is_chosen = request.only_seen or request.items is not None
+        rules_out = ruling_out(
+            request.exclude_seen, not is_chosen and self.spec.exclude_seen, self.types
+        )
         rows = NO_ROWS if request.similar_to is None else history.rows
         for seen, codes in (
             (history.rows, history.types),
@@ -312,7 +370,7 @@ class Version:
                 return History(), []
         else:
             ids = checked_ids("similar_to", [request.similar_to])
-        rows = self.items.rows(ids)
+        rows, unknown = self._rows(ids)
         known = rows >= 0
         times = None
         if request.times is not None:
@@ -323,5 +381,4 @@ class Version:
         types = None
         if request.types is not None:
             types = checked_types("types", request.types, self.types)[known]
-        unknown = dict.fromkeys(ids[i] for i in np.flatnonzero(~known).tolist())
-        return History(rows[known], times, types=types), list(unknown)
+        return History(rows[known], times, types=types), unknown

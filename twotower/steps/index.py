@@ -17,7 +17,7 @@ from twotower.index.merge import merge
 from twotower.index.quantizer import Quantizer, train_quantizer
 from twotower.index.record import IndexRecord, write_record
 from twotower.index.tune import tune
-from twotower.model.towers import UserEncoder
+from twotower.model.user_encoder import UserEncoder
 from twotower.run import VERSION, Run
 from twotower.serving.user_vectors import user_vectors
 from twotower.steps.embed import load_array, save_array

@@ -108,14 +108,13 @@ class BatchLoss:
 
     def _sample_queries(
         self, positions: np.ndarray, random: np.random.Generator
-    ) -> AttentionBuckets:
+    ) -> AttentionBuckets[np.ndarray]:
         users, times = self.data.events.users[positions], self.data.events.times[positions]
         # Events after the stream's end wraps around are not later ones, so they get another user.
         users = users + (positions < positions[:, :1]) * np.int64(1 << 32)
-        buckets = sample_queries(
+        return sample_queries(
             self.towers.user.bucketizer, users, times, self.inputs.as_of, self.upcoming, random
         )
-        return buckets.to(self.device)
 
     def _factors(self, positions: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """The candidates' factors as they would be without this batch's events."""

@@ -23,7 +23,7 @@ def sample_queries(
     as_of: int,
     skips: bool,
     random: np.random.Generator,
-) -> AttentionBuckets:
+) -> AttentionBuckets[np.ndarray]:
     """users and times [slices, span]: a query for each event but the first.
 
     For users [7, 7, 7, 8], the first query reads event 0, the second reads event 0 and perhaps 1,

@@ -14,11 +14,12 @@ USER_TOWER = tuple(
     f"{TOWERS}/{name}"
     for name in (
         "towers.json",
-        "user.safetensors",
+        "user.onnx",
+        "user.safetensors",  # for format 1, which has no graph
         "user-tokens.safetensors",
         "user-probes.parquet",
         "probes.safetensors",
-        "repeats.safetensors",
+        "repeats.onnx",
     )
 )
 

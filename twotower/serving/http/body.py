@@ -24,6 +24,7 @@ JSON_TYPES: dict[ValueKind, Any] = {
     ValueKind.FLAG: bool,
     ValueKind.COLUMNS: dict[str, Any],
     ValueKind.CAPS: dict[str, int],
+    ValueKind.BOOSTS: list[dict[str, Any]],
 }
 
 
@@ -57,6 +58,7 @@ class Reply(BaseModel):
     unknown_items: list[str] = []
     reasons: list[Reason | None] | None = None
     update: int = 0
+    shortfall: str | None = None
 
 
 def parse_request(content: bytes, scorer: Scorer | None) -> Request:

@@ -33,7 +33,7 @@ class RankerFeatures:
         end = len(self.events) if time is None else self.events.before(time)
         recent, rows = history[-self.windows.recent_events :][::-1], hits.rows
         taste = hits.scores - user[-1] * self.vectors.take(rows, axis=0)[:, -1]
-        columns = {"score": hits.scores - hits.scores[0], "taste": taste - taste.max()}
+        columns = {"score": hits.scores - hits.scores.max(), "taste": taste - taste.max()}
         columns |= self._popularity(rows, end)
         columns |= _repeats(history, rows)
         columns |= self._similarity(recent, rows)

@@ -31,15 +31,26 @@ class Ranker:
         ranker._features = replace(self._features, vectors=vectors, categories=categories)
         return ranker
 
-    def reorder(self, history: np.ndarray, user: np.ndarray, hits: Hits, candidates: int) -> Hits:
-        """Rank the first `candidates` hits. The others follow in their order, with lower scores."""
+    def reorder(
+        self,
+        history: np.ndarray,
+        user: np.ndarray,
+        hits: Hits,
+        candidates: int,
+        bonuses: np.ndarray | None = None,
+    ) -> Hits:
+        """Rank the first `candidates` hits. The others follow in their order, with lower scores.
+
+        The hits' scores hold their `bonuses`. The trees judge without them, and they are added after.
+        """
         if not len(history) or not len(hits.rows):  # it has learnt nothing about new users
             return hits
         head = Hits(hits.rows[:candidates], hits.scores[:candidates])
-        table = self._features.table(history, user, head)
+        bonus = 0 if bonuses is None else bonuses[:candidates]
+        table = self._features.table(history, user, Hits(head.rows, head.scores - bonus))
         values = np.stack([table[name] for name in self.record.features], axis=1, dtype=np.float32)
         corrections = np.asarray(self._trees.predict(values, num_threads=1))
-        scores = self.record.retrieval_weight * table["score"] + corrections
+        scores = self.record.retrieval_weight * table["score"] + corrections + bonus
         tail = hits.scores[candidates:] - head.scores[-1] + scores.min()
         return by_scores(hits, np.concatenate([scores, tail]))
 
