@@ -21,6 +21,18 @@ recommended and withdrawn ones no longer are. The result is a **version**. If it
 of the **gate** it goes **live**, and answers requests from then on.
 """,
 }
+UPDATE = """\
+Serves what has happened since the live version was built: the new files of `[catalog] changes`
+(stock, prices, new items) and the new events. It trains nothing, builds no index and needs no
+Spark. Each run reads up to the moment at which it runs, so a missed run needs no backfill.
+
+Each run ends with one line, in its note and in the log of `update`: what changed, what is live,
+and the next command. While nothing is live, the task is skipped.
+
+A bad or refused file changes nothing, and **turns every run red until it is corrected or
+removed**. If the change is real, trigger a run with `force`. To take back a wrong update, trigger
+one with its number in `undo`.
+"""
 TASKS = {
     "wait": "Waits for the marker and the dated input files of the as-of, until `[schedule] "
     "deadline_hours` have passed.",
@@ -45,6 +57,8 @@ TASKS = {
     "failure.",
     "summary": "Says in one line how the run ended. It also runs after a failure, and the run "
     "stays red.",
+    "update": "Reads the new changes and events, checks them, and releases them in one write. "
+    "Readers follow within seconds.",
 }
 
 # JSON Schema has a format for dates, but none that Airflow checks for times.
@@ -77,6 +91,28 @@ def nightly_params() -> dict[str, Param]:
             title="Train from scratch (fresh)",
             description="Normally training goes on from the live version's towers, which is "
             "faster. Turn this on if those learnt from bad input.",
+        ),
+    }
+
+
+def update_params() -> dict[str, Param]:
+    return {
+        "force": Param(
+            False,
+            type="boolean",
+            title="Override the checks (force)",
+            description="An update is refused if it withdraws much of the catalogue, or puts most "
+            "of it out of stock. Turn this on for one run if such a change is real.",
+        ),
+        # A number, and not "the last": a scheduled run may come first, and a retry runs twice.
+        "undo": Param(
+            None,
+            type=["null", "integer"],
+            minimum=1,
+            title="Take back this update (undo)",
+            description_md="The number of an update, from a run's note or `twotower status`. The "
+            "run takes back its changes and events, leaves later updates in force, and reads no "
+            "input. Leave it empty for a normal run.",
         ),
     }
 

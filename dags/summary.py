@@ -1,6 +1,7 @@
 """The last task, which ends every run with one line: in its log, and as the run's note."""
 
 from dataclasses import dataclass
+from textwrap import shorten
 from typing import Any
 
 from airflow.sdk import Context
@@ -17,6 +18,7 @@ from twotower.version.verdict import Verdict
 
 OUTCOME = "outcome"
 """The key of the XCom in which `validate` or `promote` leaves the run's Outcome."""
+NOTE_LENGTH = 1000  # what Airflow's database holds
 
 
 @dataclass(frozen=True)
@@ -88,11 +90,16 @@ class Summary(Task):
             live = "unknown, as the store cannot be read"
         failed = [task for task, state in states.items() if state == "failed"]
         line = closing_line(Ending(outcome, failed, verdict, live, context["params"]["promote"]))
-        self.log.info("%s", line)
         link = f" [Report]({report_url(self.dag_id, self.page)})" if self.page else ""
-        if hasattr(ti, "update_dagrun_note"):  # not in every Airflow 3
-            ti.update_dagrun_note(line + link)
+        close_run(self, context, line, link)
         return line
+
+
+def close_run(task: Task, context: Context, line: str, link: str = "") -> None:
+    """Log the run's closing line, and make it the run's note."""
+    task.log.info("%s", line)
+    if hasattr(ti := context["ti"], "update_dagrun_note"):  # not in every Airflow 3
+        ti.update_dagrun_note(shorten(line, NOTE_LENGTH - len(link)) + link)
 
 
 def _outcome(context: Context, states: dict[str, Any]) -> Outcome | None:

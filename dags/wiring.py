@@ -1,33 +1,36 @@
-"""The two DAGs: their schedules, Params and Assets, and the order of their tasks."""
+"""The DAGs: their schedules, Params and Assets, and the order of their tasks."""
 
 import json
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any
 
-from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, chain
+from airflow.sdk import DAG, Asset, CronTriggerTimetable, DeltaTriggerTimetable, Param, chain
 
 from twotower.config import load_config
 from twotower.dags import manual, tasks
 from twotower.dags.links import report_url
 from twotower.dags.operators import ConfigFile, Task
 from twotower.dags.summary import Summary
+from twotower.dags.updating import RunUpdate
 from twotower.dags.waiting import WaitForInput
 from twotower.pipeline import building_steps
 from twotower.version.plan import BuildKind
 from twotower.version.reports import INDEX
 
 CRON = {"day": "0 0 * * *", "hour": "0 * * * *"}
-RETRIES = {"retries": 3, "retry_delay": timedelta(minutes=1), "retry_exponential_backoff": 2}
+RETRIES = {"retries": 3, "retry_exponential_backoff": 2}
 
 
-def airflow_dags(config_file: ConfigFile, **options: Any) -> tuple[DAG, DAG]:
-    """Add both DAGs of one config. The options are the fields of Deployment.
+def airflow_dags(config_file: ConfigFile, **options: Any) -> tuple[DAG, ...]:
+    """Add one config's DAGs: the night, the re-embed and, with `update_minutes`, the update.
 
-    Airflow parses only files with the words "airflow" and "dag" in them, hence the name.
+    The options are the fields of Deployment. Airflow parses only files with the words "airflow"
+    and "dag" in them, hence the name.
     """
     deployment = Deployment(config_file, **options)
-    return deployment.nightly(), deployment.reembed()
+    dags = deployment.nightly(), deployment.reembed(), deployment.update()
+    return tuple(dag for dag in dags if dag is not None)
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Deployment:
 
     def nightly(self) -> DAG:
         schedule = load_config(self.config_file).schedule
-        with self._dag(
+        with self._building_dag(
             "nightly",
             description="Train the towers, embed and index the catalogue, judge, release.",
             # With no interval, the logical date is the as-of. No start date: any day backfills.
@@ -57,24 +60,47 @@ class Deployment:
         return dag
 
     def reembed(self) -> DAG:
-        with self._dag(
+        with self._building_dag(
             "reembed",
             description="Put the newest catalogue under the live towers, judge, release.",
             schedule=[self.catalog or Asset(f"{self.name}_catalog")],
-            max_active_runs=1,  # the updates that come meanwhile make one run together
+            max_active_runs=1,  # the Asset events that come meanwhile make one run together
             params={},
         ) as dag:
             chain(self._task(tasks.PlanReembed, "plan"), *self._after_plan("reembed"))
         return dag
 
-    def _dag(self, kind: str, params: dict[str, Param], **arguments: Any) -> DAG:
-        dag_id = f"{self.name}_{kind}"
-        return DAG(
-            dag_id,
-            doc_md=manual.DAGS[kind] + manual.ENDING.format(index=report_url(dag_id, INDEX)),
+    def update(self) -> DAG | None:
+        if not (minutes := load_config(self.config_file).schedule.update_minutes):
+            return None
+        with self._dag(
+            "update",
+            description="Serve changed catalogue rows and new events, with no training.",
+            doc_md=manual.UPDATE,
+            # Not cron, whose */7 starts anew each hour.
+            schedule=DeltaTriggerTimetable(timedelta(minutes=minutes)),
+            max_active_runs=1,
+            params=manual.update_params(),
+            retry_delay=timedelta(seconds=10),  # a run that waits to retry holds up the next
+        ) as dag:
+            self._task(RunUpdate, "update")
+        return dag
+
+    def _building_dag(self, kind: BuildKind, params: dict[str, Param], **arguments: Any) -> DAG:
+        index = report_url(f"{self.name}_{kind}", INDEX)
+        return self._dag(
+            kind,
+            doc_md=manual.DAGS[kind] + manual.ENDING.format(index=index),
             params={**params, "promote": manual.promote_param()},
+            retry_delay=timedelta(minutes=1),
+            **arguments,
+        )
+
+    def _dag(self, kind: str, retry_delay: timedelta, **arguments: Any) -> DAG:
+        return DAG(
+            f"{self.name}_{kind}",
             catchup=False,
-            default_args=RETRIES | self.default_args,
+            default_args=RETRIES | {"retry_delay": retry_delay} | self.default_args,
             tags={"twotower"},
             **arguments,
         )

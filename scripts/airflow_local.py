@@ -1,4 +1,4 @@
-"""Run Airflow on this machine, on loopback only, with both DAGs of one project.
+"""Run Airflow on this machine, on loopback only, with the DAGs of one project.
 
 With further arguments, run that `airflow` command against the same installation, as in
 `scripts/airflow_local.py dags trigger twotower_nightly`.

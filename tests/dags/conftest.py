@@ -16,7 +16,7 @@ import pytest
 DAG_FILE = """\
 from datetime import timedelta
 from twotower.dags.wiring import airflow_dags
-nightly, reembed = airflow_dags(
+dags = airflow_dags(
     {config!r}, name={name!r}, default_args={{"retries": 1, "retry_delay": timedelta(0)}}
 )
 """
@@ -56,7 +56,7 @@ def run_dag(airflow_home, tmp_path):
     def run(project, kind="nightly", **params):
         file = airflow_home / "dags" / "shop.py"
         file.write_text(DAG_FILE.format(config=str(project.file), name="shop"))
-        dag = runpy.run_path(str(file))[kind]
+        dag = {each.dag_id: each for each in runpy.run_path(str(file))["dags"]}[f"shop_{kind}"]
         # It pauses a second for each task that a failure has to pass through.
         with mock.patch("time.sleep", lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.05))):
             dag_run = dag.test(logical_date=None, run_after=datetime.now(UTC), run_conf=params)

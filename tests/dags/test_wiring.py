@@ -38,12 +38,26 @@ def context(logical_date=None, as_of=None, run_type="manual"):
     return {"dag_run": dag_run, "params": {"as_of": as_of}}
 
 
-def test_parsing_the_folder_finds_both_dags_and_imports_nothing_heavy(tmp_path):
-    env = os.environ | {"TWOTOWER_CONFIG": str(Project.create(tmp_path).file)}
+@pytest.mark.parametrize(
+    ("more", "third"), [("", []), ("[schedule]\nupdate_minutes = 5\n", ["twotower_update"])]
+)
+def test_parsing_the_folder_finds_the_dags_and_imports_nothing_heavy(tmp_path, more, third):
+    env = os.environ | {"TWOTOWER_CONFIG": str(Project.create(tmp_path, more=more).file)}
     folder = Path(__file__).parents[2] / "dags"
     command = [sys.executable, "-c", PARSE, folder]
     out = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
-    assert out.splitlines()[-1] == "['twotower_nightly', 'twotower_reembed'] {} set()"
+    assert out.splitlines()[-1] == f"{['twotower_nightly', 'twotower_reembed', *third]} {{}} set()"
+
+
+def test_updates_come_as_often_as_asked_and_one_at_a_time(tmp_path):
+    from airflow.serialization.serialized_objects import DagSerialization
+
+    *_, update = dags(Project.create(tmp_path, more="[schedule]\nupdate_minutes = 45\n"))
+    assert (update.dag_id, update.catchup, update.max_active_runs) == ("twotower_update", False, 1)
+    assert update.doc_md and update.get_task("update").doc_md
+    stored = DagSerialization.deserialize_dag(DagSerialization.serialize_dag(update))
+    runs = stored.iter_dagrun_infos_between(MIDNIGHT, MIDNIGHT + timedelta(minutes=90))
+    assert [f"{run.logical_date:%H:%M}" for run in runs] == ["00:00", "00:45", "01:30"]
 
 
 def test_each_step_is_a_task_and_the_spark_steps_have_a_job(tmp_path):

@@ -1,7 +1,9 @@
 """Serve changed catalogue rows and new events, with no training and no new index.
 
-It reads FILE, or else the new files of [catalog] changes, and the event files that are new or
-changed. A file of changes has the id and any other columns. listed = false withdraws an item.
+Readers follow within seconds. It reads FILE, or else the new files of [catalog] changes, and in
+both cases the event files that are new or changed. A file of changes has a header, the catalogue's
+id column and any of its other columns. A blank cell leaves the value as it is, and a column
+"listed" with false withdraws the item. A bad or refused file changes nothing.
 """
 
 import argparse
@@ -17,16 +19,22 @@ LAST = object()
 
 
 def add(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help="Parquet, CSV or JSON Lines")
-    parser.add_argument("--as-of", metavar="T", help="read the events before this; default: now")
-    parser.add_argument("--force", action="store_true", help="override the checks")
+    parser.add_argument(
+        "file", nargs="?", metavar="FILE", help="changed rows, as CSV, Parquet or JSON Lines"
+    )
+    parser.add_argument(
+        "--as-of", metavar="T", help="read the events before this time; default: now"
+    )
+    parser.add_argument(
+        "--force", action="store_true", help="go ahead even if most items are withdrawn or sell out"
+    )
     parser.add_argument(
         "--undo",
         nargs="?",
         const=LAST,
         type=int,
         metavar="N",
-        help="take back update N, or the last",
+        help="take back update N, or the last; `twotower status` lists them",
     )
 
 
@@ -56,21 +64,28 @@ def main(args: argparse.Namespace) -> None:
         failed = [check.model_dump(include={"name", "message"}) for check in done.failed]
         print(json.dumps(vars(done) | {"failed": failed, "reembed_due": due}))
     elif not done.failed:
-        print(_summary(done) + (f"\nRun `twotower reembed`: {due}." if due else ""))
+        print(f"{describe(done)} Live: {done.version}")
+        if due:
+            print(f"Run `twotower reembed`, since {due}.")
     if done.failed:
         raise RefusedError(done.refusal, done.version)
 
 
-def _summary(done: "UpdateOutcome") -> str:
-    counts = f"{done.items:,} changed items, {done.events:,} events"
+def describe(done: "UpdateOutcome") -> str:
+    """What an update that was not refused did, for the command and the DAG."""
+    counts = f"{counted(done.items, 'changed item')} and {counted(done.events, 'new event')}"
     if done.outcome == "unchanged":
-        return f"Nothing new. Live: {done.version}"
+        return "Found no new changes or events."
     if done.outcome == "undone":
-        return f"Took back update {done.update}: {counts}"
-    lines = [f"Update {done.update} is live on {done.version}: {counts}"]
+        return f"Took back update {done.update}, which had {counts}."
+    text = f"Update {done.update} serves {counts}."
     if done.unknown_items:
-        lines.append(
-            f"It names {done.unknown_items:,} items that are not in the catalogue. They are served "
-            "once a row describes them, or has listed = true."
+        text += (
+            f" The catalogue lacks {done.unknown_items:,} of the items that it names. To add one, "
+            "send a row that describes it, or has listed = true."
         )
-    return "\n".join(lines)
+    return text
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

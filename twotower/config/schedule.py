@@ -1,9 +1,9 @@
-"""When Airflow runs the night, and what it waits for."""
+"""When Airflow runs the night and the updates, and what the night waits for."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from pydantic import NonNegativeFloat, PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from twotower.config.section import Location, Section
 
@@ -17,6 +17,8 @@ class Schedule(Section):
     """A file to wait for; it may hold {date}, {hour}, {previous_date} and {previous_hour}."""
     deadline_hours: PositiveFloat = 6
     """How long a run waits for its input, beyond the delay, before it fails."""
+    update_minutes: PositiveInt | None = None
+    """Adds a third DAG, which runs `twotower update` this often."""
 
     def marker_at(self, as_of: datetime) -> str | None:
         """Input files are usually named for the day or hour that just ended: the previous one."""
