@@ -1,8 +1,10 @@
 """`twotower serve`, in a process of its own."""
 
+import gc
 import shutil
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -10,10 +12,11 @@ import psutil
 import pytest
 from fastapi.testclient import TestClient
 
-from tests.project import DAYS, TWOTOWER, Project, day, events_before
+from tests.project import DAYS, TWOTOWER, Project, day, events_before, make_events, make_items
 from tests.servers import free_ports, running, wait_for
 from tests.versions import release
 from twotower import Retriever
+from twotower.serving.http import app
 from twotower.serving.http.app import create_app
 from twotower.serving.http.body import MAX_BYTES
 from twotower.serving.request import MAX_IDS, MAX_K
@@ -74,16 +77,82 @@ def client(first_night):
         yield client
 
 
-def test_the_age_to_alert_on_is_that_of_the_newest_event(client, first_night):
+def metrics_of(client):
+    return dict(line.rsplit(" ", 1) for line in client.get("/metrics").text.splitlines())
+
+
+def test_the_newest_event_has_an_age_of_its_own(client, first_night):
     newest = events_before(day(DAYS - 5)).timestamp.max()
     age = pytest.approx(time.time() - newest.timestamp(), abs=20)
     health, [status] = client.get("/health").json(), first_night.cli("status")["versions"]
     for found in (health, status):
         assert (found["newest_event"], found["event_age_seconds"]) == (f"{newest:%FT%TZ}", age)
-    lines = client.get("/metrics").text.splitlines()
-    metrics = dict(line.rsplit(" ", 1) for line in lines)
+    metrics = metrics_of(client)
     older_by = float(metrics["twotower_event_age_seconds"]) - float(metrics["twotower_age_seconds"])
     assert older_by == pytest.approx(86400 - newest.timestamp() % 86400, abs=1)
+
+
+def test_health_describes_the_update_that_this_reader_serves(project, monkeypatch):
+    computed, readers = [], []
+
+    def counting(manifest, update, changes, freshness=app.freshness):
+        computed.append(update.number)
+        return freshness(manifest, update, changes)
+
+    def reader(*arguments, **options):
+        readers.append(Retriever(*arguments, **options))
+        return readers[-1]
+
+    monkeypatch.setattr(app, "freshness", counting)
+    monkeypatch.setattr(app, "Retriever", reader)
+    stock = project.folder / "stock.csv"
+    stock.write_text("item_id,in_stock\n" + "".join(f"{n:05d},false\n" for n in range(1, 40, 2)))
+    with TestClient(create_app(project.config.store, poll_seconds=3600)) as client:
+        before, old = client.get("/health").json(), weakref.ref(readers[0].current)
+        assert project.cli("update", stock)["update"] == 1
+        lagging = client.get("/health").json()
+        for key in ("update", "changed_items", "reembed_due", "newest_event", "stock_as_of"):
+            assert lagging[key] == before[key]
+        assert (before["update"], before["changed_items"], before["reembed_due"]) == (0, 0, None)
+
+        readers[0].refresh()
+        shutil.rmtree(project.folder / "store")
+        health, metrics = client.get("/health").json(), metrics_of(client)
+        gc.collect()
+        assert computed == [0, 1] and old() is None
+    assert (health["update"], health["changed_items"], health["as_of"]) == (1, 20, before["as_of"])
+    assert health["reembed_due"] == "20 of its 240 items have changed"
+    assert health["newest_event"] == f"{make_events().timestamp.max():%FT%TZ}"
+    for name, value in {"update": 1, "changed_items": 20, "reembed_due": 1}.items():
+        assert float(metrics[f"twotower_{name}"]) == value
+    for name in ("age_seconds", "event_age_seconds", "stock_age_seconds"):
+        assert float(metrics[f"twotower_{name}"]) == pytest.approx(health[name], abs=20)
+
+
+def test_http_and_the_command_take_a_user_with_a_session_and_explore(project):
+    new = project.folder / "new.csv"
+    new.write_text("item_id,title,taste,price\nfresh,kitchen thing,kitchen,3\n")
+    project.cli("update", new, "--as-of", day(DAYS - 5))
+    with TestClient(create_app(project.config.store)) as client:
+
+        def ask(k, history=(), explore=0):
+            body = {"user_id": "u1", "k": k, "history": list(history), "explore": explore}
+            items = client.post("/recommend", json=body).raise_for_status().json()["item_ids"]
+            words = (
+                "--user=u1",
+                f"-k{k}",
+                f"--history={','.join(history)}",
+                f"--explore={explore}",
+            )
+            assert project.cli("recommend", *words)["item_ids"] == items
+            return items
+
+        # Seen items are left out, so the full list shows which events were counted.
+        stored = set(events_before(day(DAYS - 5)).query("user_id == 'u1'").item_id)
+        everything = {"fresh", *make_items().item_id}
+        assert stored and everything - set(ask(999, ["00002"])) == {*stored, "00002"}
+        plain, explored = ask(5), ask(5, explore=1)
+        assert "fresh" not in plain and explored == [*plain[:4], "fresh"]
 
 
 @pytest.mark.parametrize(

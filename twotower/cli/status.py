@@ -1,12 +1,27 @@
-"""Show the live version, the others, and the release log."""
+"""Show the live version and how fresh it is, the other versions, the updates and the log."""
 
 import argparse
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from twotower.cli.update import counted
+from twotower.errors import TwoTowerError
 
 if TYPE_CHECKING:
     from twotower.store.log import Entry
+    from twotower.version.freshness import Freshness
     from twotower.version.store import Store
+    from twotower.version.updates import Applied, Update
+
+UPDATES_SHOWN = 5
+
+
+class UpdatesState(NamedTuple):
+    freshness: "Freshness | None"
+    """The live version's, if that and the updates can be read."""
+    undoable: list["Applied"]
+    error: str | None = None
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -27,17 +42,27 @@ def main(args: argparse.Namespace) -> None:
     versions = [_describe(store, head, name) for name in sorted(names)]
     versions.sort(key=lambda version: (version["as_of"] or "", version["built"] or ""))
     building = sorted(store.runs.under_way() - names)
+    live = next((v for v in versions if v["version"] == head.live and v["as_of"]), None)
+    updates = _read_updates(store, head.live if live else None)
+    fresh = updates.freshness.as_dict() if updates.freshness else None
+    if live and fresh:
+        live |= {key: fresh[key] for key in ("newest_event", "event_age_seconds")}
     if args.json:
         fields = {"number", "action", "at", "by", "reason", "forced", "was", "live"}
         log = [entry.model_dump(mode="json", include=fields) for entry in entries]
         state = {"live": head.live, "held": head.on_hold, "versions": versions}
-        print(json.dumps(state | {"unfinished": building, "log": log}))
+        since = {
+            "freshness": fresh,
+            "updates": [each.model_dump(mode="json") for each in updates.undoable],
+            "updates_error": updates.error,
+        }
+        print(json.dumps(state | {"unfinished": building, "log": log} | since))
         return
     print(f"Live: {head.live or 'nothing yet. `twotower run` builds the first version.'}")
-    for v in versions:
-        if v["version"] == head.live and v["newest_event"]:
-            hours = v["event_age_seconds"] / 3600
-            print(f"Its newest event: {v['newest_event']}, {hours:,.0f} hours ago")
+    if updates.freshness:
+        print(*_freshness_lines(updates.freshness), sep="\n")
+    if updates.error:
+        print(f"The updates cannot be read: {updates.error}")
     if head.on_hold:
         print(f"On hold: {ON_HOLD}.")
     if versions:
@@ -47,13 +72,59 @@ def main(args: argparse.Namespace) -> None:
         print(f"{v['version']:<29}{as_of:<22}{v['kind'] or '':<9}{items:>11,}  {v['state']}")
     if building:
         print(f"\nUnfinished: {', '.join(building)}")
+    if shown := updates.undoable[-UPDATES_SHOWN:]:
+        more = f" --json lists all {len(updates.undoable)}." if shown != updates.undoable else ""
+        print(f"\nUpdates, in UTC. `twotower update --undo N` takes one back.{more}")
+        print(*map(_update_line, shown), sep="\n")
     if entries:
         print("\nLog, in UTC:", *map(_line, entries), sep="\n")
 
 
+def _read_updates(store: "Store", live: str | None) -> UpdatesState:
+    """Every part is verified, since one that is damaged stops readers and later updates."""
+    from twotower.version.freshness import current_freshness
+
+    def verified(head: "Update") -> list["Applied"]:
+        for part in head.parts:
+            store.updates.table(part)
+        return head.applied
+
+    try:
+        undoable = store.updates.read(verified)
+        return UpdatesState(current_freshness(store, live) if live else None, undoable)
+    except (TwoTowerError, OSError) as error:
+        return UpdatesState(None, [], str(error))
+
+
+def _freshness_lines(fresh: "Freshness") -> Iterator[str]:
+    from twotower.times import iso
+    from twotower.version.freshness import age_seconds
+
+    times = {"as-of": fresh.as_of, "newest event": fresh.newest_event, "stock": fresh.stock_as_of}
+    for name, moment in times.items():
+        if moment:
+            yield f"Its {name}: {iso(moment)}, {_ago(age_seconds(moment))}"
+    if fresh.update:
+        changed = counted(fresh.changed_items, "item")
+        yield f"Its update: {fresh.update}, with {changed} changed since the version was planned"
+    if fresh.reembed_due:
+        yield f"Run `twotower reembed`, since {fresh.reembed_due}."
+
+
+def _ago(seconds: int) -> str:
+    unit, size = ("hour", 3600) if seconds >= 2 * 3600 else ("minute", 60)
+    return f"{counted(round(seconds / size), unit)} ago"
+
+
+def _update_line(update: "Applied") -> str:
+    what = f"{counted(update.items, 'changed item')}, {counted(update.events, 'event')}"
+    what += " (forced)" if update.forced else ""
+    return f"{update.number:>4}  {update.at:%Y-%m-%d %H:%M:%S}  {what}, by {update.by}"
+
+
 def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
-    from twotower.errors import TwoTowerError
-    from twotower.times import from_micros, iso, now
+    from twotower.times import from_micros, iso
+    from twotower.version.freshness import age_seconds
     from twotower.version.status import Status, status_of
 
     row = {"version": name, "path": store.path(name)}
@@ -81,7 +152,7 @@ def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
         "kind": manifest.plan.kind,
         "items": manifest.stats.prepare.catalog.items,
         "newest_event": iso(newest_event),
-        "event_age_seconds": round((now() - newest_event).total_seconds()),
+        "event_age_seconds": age_seconds(newest_event),
         "state": state,
     }
 

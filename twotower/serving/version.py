@@ -42,7 +42,7 @@ from twotower.version.changes import CHANGES, changed_feature
 from twotower.version.filter_columns import open_filter_column
 from twotower.version.ids import open_ids
 from twotower.version.labels import Labels, open_labels
-from twotower.version.manifest import STORE_FORMAT
+from twotower.version.manifest import STORE_FORMAT, Manifest
 from twotower.version.new_events import NewEvents
 from twotower.version.plan import Plan
 from twotower.version.store import Store
@@ -63,7 +63,7 @@ def open_version(store: Store, name: str) -> "Version":
                 f"but found {found}.\n"
                 "Roll back, or build the version again."
             )
-    return Version(folder, manifest.plan, manifest.format)
+    return Version(folder, manifest.plan, manifest)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,9 @@ class Version:
     It answers as it was built. `serving.overlay` makes a copy that answers with an update.
     """
 
-    def __init__(self, folder: Path, plan: Plan, stored_format: int = STORE_FORMAT) -> None:
+    def __init__(self, folder: Path, plan: Plan, manifest: Manifest | None = None) -> None:
+        """A version that is still being built has no manifest."""
+        self.manifest, stored_format = manifest, manifest.format if manifest else STORE_FORMAT
         self.name, self.plan, self.spec, self.folder = plan.version, plan, plan.spec, folder
         try:
             self.record = read_record(folder)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import pyarrow as pa
 
@@ -17,6 +18,8 @@ DUE_SHARE, DUE_BESIDE = 0.05, 100_000
 
 @dataclass(frozen=True)
 class Freshness:
+    as_of: datetime
+    """The version's. No update moves it, so its age says when a night last went live."""
     update: int
     stock_as_of: datetime | None
     """The last change, or when the catalogue's newest file was written, if there is either."""
@@ -26,24 +29,26 @@ class Freshness:
     reembed_due: str | None
     """The reason, if one is."""
 
-    def as_dict(self) -> dict[str, object]:
+    def as_dict(self) -> dict[str, Any]:
         """For JSON, with the ages as of now."""
         return vars(self) | {
+            "as_of": iso(self.as_of),
+            "age_seconds": age_seconds(self.as_of),
             "stock_as_of": self.stock_as_of and iso(self.stock_as_of),
-            "stock_age_seconds": self.stock_as_of and _age(self.stock_as_of),
+            "stock_age_seconds": self.stock_as_of and age_seconds(self.stock_as_of),
             "newest_event": iso(self.newest_event),
-            "event_age_seconds": _age(self.newest_event),
+            "event_age_seconds": age_seconds(self.newest_event),
         }
 
 
-def _age(moment: datetime) -> int:
+def age_seconds(moment: datetime) -> int:
     return round((now() - moment).total_seconds())
 
 
 def freshness(manifest: Manifest, update: Update, changes: pa.Table) -> Freshness:
     """`changes` are those in force."""
     plan, stats = manifest.plan, manifest.stats.prepare
-    stock = [*map(from_micros, plan.catalog_times), *filter(None, [update.changed_at])]
+    stock = [*plan.catalog_times, *(part.last_time for part in update.changes)]
     newest = max([stats.events.last_time, *(part.last_time for part in update.events)])
     changed, derived = len(changes["item_id"].unique()), update.derived.get(plan.version)
     due = None
@@ -55,11 +60,12 @@ def freshness(manifest: Manifest, update: Update, changes: pa.Table) -> Freshnes
         if number <= plan.taken_over.changes < undone_by:
             due = f"it has taken over update {number}, which has been taken back"
     return Freshness(
-        update.number,
-        max(stock).replace(microsecond=0) if stock else None,
-        from_micros(newest).replace(microsecond=0),
-        changed,
-        due if plan.has_catalog else None,
+        as_of=plan.as_of,
+        update=update.number,
+        stock_as_of=from_micros(max(stock)).replace(microsecond=0) if stock else None,
+        newest_event=from_micros(newest).replace(microsecond=0),
+        changed_items=changed,
+        reembed_due=due if plan.has_catalog else None,
     )
 
 

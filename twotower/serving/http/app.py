@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from datetime import datetime
-from functools import lru_cache
 from importlib.metadata import version as installed
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import fastapi
 from fastapi import FastAPI, HTTPException, Response
@@ -25,17 +25,25 @@ from prometheus_client import (
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
-from twotower.errors import InputError, TwoTowerError
+from twotower.errors import InputError
 from twotower.serving.http.body import MAX_BYTES, Body, Reply, parse_request
 from twotower.serving.request import Request, Scorer
 from twotower.serving.retriever import Retriever
-from twotower.times import from_micros, iso, now
-from twotower.version.store import Store
+from twotower.serving.version import Version
+from twotower.version.freshness import Freshness, freshness
 
 log = logging.getLogger("twotower")
 BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25, 1, 5)
 QUICK_BYTES, QUICK_K = 16_384, 1000
-STORE_SECONDS = 0.5  # the longest that /health and /metrics wait for the store
+GAUGES = {
+    "age_seconds": "The time since the version's as-of. It grows while no night goes live.",
+    "event_age_seconds": "The time since the newest event, of the version or an update.",
+    "stock_age_seconds": "The time since the catalogue last changed. NaN if there is none.",
+    "update": "The number of the update being served, or 0.",
+    "changed_items": "How many items have changes that the version has not taken over.",
+    "reembed_due": "1 if a re-embed is due.",
+}
+"""The fields of /health that /metrics has too, as twotower_NAME."""
 T = TypeVar("T")
 
 
@@ -67,7 +75,8 @@ class Service:
         self._store, self._scorer, self._poll_seconds = store, scorer, poll_seconds
         self._retriever: Retriever | None = None
         self._waiting = "starting"
-        self._last_time = lru_cache(1)(self._read_last_time)
+        # Each update is served by a new Version, and an old one must be free to go.
+        self._known: WeakKeyDictionary[Version, Freshness] = WeakKeyDictionary()
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._seconds = Histogram(
@@ -78,10 +87,10 @@ class Service:
             registry=registry,
         )
         self._ready = Gauge("twotower_ready", "1 once a version is open.", registry=registry)
-        self._age = Gauge("twotower_age_seconds", "The time since the as-of.", registry=registry)
-        self._event_age = Gauge(
-            "twotower_event_age_seconds", "The time since the newest event.", registry=registry
-        )
+        self._gauges = {
+            name: Gauge(f"twotower_{name}", text, registry=registry)
+            for name, text in GAUGES.items()
+        }
         self._version = Info("twotower_version", "The version being served.", registry=registry)
 
     @asynccontextmanager
@@ -141,44 +150,33 @@ class Service:
         return to_json(self._retriever.recommend_batch([request])[0].as_dict())
 
     async def health(self) -> Response:
-        """The version being served, and the seconds since its as-of and since its newest event."""
+        """The version and the update being served, and how old its stock and its events are."""
         if not self._retriever:
             return JSONResponse({"ready": False, "version": None, "detail": self._waiting}, 503)
         current = self._retriever.current
-        newest = await self._newest_event(current.name)
-        return JSONResponse(
-            {
-                "ready": True,
-                "version": current.name,
-                "as_of": iso(current.plan.as_of),
-                "age_seconds": round((now() - current.plan.as_of).total_seconds()),
-                "newest_event": newest and iso(newest),
-                "event_age_seconds": newest and round((now() - newest).total_seconds()),
-                "ranker": current.ranker is not None,
-            }
-        )
+        served = {"ready": True, "version": current.name, "ranker": current.ranker is not None}
+        return JSONResponse(served | (await self._freshness(current)).as_dict())
 
     async def metrics(self) -> Response:
         """In Prometheus's text format."""
         if self._retriever:
-            plan = self._retriever.current.plan
+            current = self._retriever.current
+            fresh = await self._freshness(current)
+            values = fresh.as_dict() | {"reembed_due": fresh.reembed_due is not None}
+            for name, gauge in self._gauges.items():
+                gauge.set(math.nan if values[name] is None else values[name])
             self._ready.set(1)
-            self._age.set((now() - plan.as_of).total_seconds())
-            # The as-of stands in for it, so that the age still grows while the store is away.
-            newest = await self._newest_event(plan.version) or plan.as_of
-            self._event_age.set((now() - newest).total_seconds())
-            self._version.info({"version": plan.version})
+            self._version.info({"version": current.name})
         return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
 
-    async def _newest_event(self, version: str) -> datetime | None:
-        """Read once for each version. None if the store does not answer: serving goes on anyway."""
-        with suppress(TwoTowerError, OSError, TimeoutError):
-            reading = asyncio.to_thread(self._last_time, version)
-            return from_micros(await asyncio.wait_for(reading, STORE_SECONDS))
-        return None
-
-    def _read_last_time(self, version: str) -> int:
-        return Store(self._store).manifest(version).stats.prepare.events.last_time
+    async def _freshness(self, current: Version) -> Freshness:
+        """From what is in memory, and not the store: this reader may lag behind that."""
+        if current not in self._known:
+            assert current.manifest, "a Retriever opens only sealed versions"
+            self._known[current] = await asyncio.to_thread(
+                freshness, current.manifest, current.update, current.changes
+            )
+        return self._known[current]
 
 
 def _is_quick(request: Request) -> bool:
