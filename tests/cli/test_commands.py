@@ -86,9 +86,9 @@ def installed(folder, requirement):
 
 def test_a_wheel_runs_a_quiet_night_and_a_git_url_installs_the_same(tmp_path):
     source = tmp_path / "source"
-    for name in ("twotower", "dags", "jobs"):
+    for name in ("twotower", "dags", "jobs", "requirements"):
         shutil.copytree(ROOT / name, source / name, True, shutil.ignore_patterns("__pycache__"))
-    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
+    for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE", "MANIFEST.in"):
         shutil.copy(ROOT / name, source)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for words in (["init"], ["add", "."], ["commit", "-m", "test"]):

@@ -18,7 +18,7 @@ from tests.versions import release
 from twotower import Retriever
 from twotower.serving.http import app
 from twotower.serving.http.app import create_app
-from twotower.serving.http.body import MAX_BYTES
+from twotower.serving.http.limits import MAX_BYTES
 from twotower.serving.request import MAX_IDS, MAX_K
 
 

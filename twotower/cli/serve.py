@@ -6,8 +6,11 @@ import os
 import socket
 from ipaddress import ip_address
 
-from twotower.cli.request_options import add_options
+from twotower.cli.request_options import add_options, add_version
 from twotower.errors import InputError, TwoTowerError, needs_extra
+
+
+MAX_WORKERS = 256
 
 
 def add(parser: argparse.ArgumentParser) -> None:
@@ -17,31 +20,39 @@ def add(parser: argparse.ArgumentParser) -> None:
         default="127.0.0.1",
         help="default: 127.0.0.1. There is no login, so open it to a trusted network only",
     )
+    parser.add_argument("--store", metavar="URL", help="a folder or URL, in place of a config")
+    parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes; default: 1")
+    parser.add_argument(
+        "--poll-seconds", type=float, default=1, metavar="S", help="between looks at the store; default: 1"
+    )
+    add_version(parser)
     add_options(parser, ["scorer"])
 
 
 def main(args: argparse.Namespace) -> None:
-    from twotower.config import load_config
-
-    store = load_config(args.config).store
     # A request is too small to gain from threads, and they would fight those of other requests.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+    from twotower.config import load_config
+    from twotower.version.store import Store
+
+    if not (0 < args.workers <= MAX_WORKERS and 0 < args.poll_seconds <= 86_400):
+        raise InputError(f"Give --workers from 1 to {MAX_WORKERS}, and --poll-seconds over 0, up to a day.")
+    store = Store(load_config(args.config).store if args.store is None else args.store)
+    if args.version is not None:
+        store.manifest(args.version)  # a live version may yet come, but a misspelt one will not
     with needs_extra("serve"):
-        import uvicorn
-        from fastapi.middleware.trustedhost import TrustedHostMiddleware
+        import fastapi  # noqa: F401
 
-        from twotower.serving.http.app import create_app
+        from twotower.serving.http.server import Worker, serve
 
-    app = create_app(store, args.scorer)
     with _listen(args.host, args.port) as listener:
         address, port = listener.getsockname()[:2]
         host = f"[{address}]" if ":" in address else address
-        if ip_address(address).is_loopback:
-            # Otherwise a web page could read users' lists, by pointing its own name at loopback.
-            app.add_middleware(TrustedHostMiddleware, allowed_hosts=["localhost", host, args.host])
+        # Otherwise a web page could read users' lists, by pointing its own name at loopback.
+        hosts = ["localhost", host, args.host] if ip_address(address).is_loopback else None
         logging.getLogger("twotower").info("Listening on http://%s:%d; see /docs", host, port)
-        config = uvicorn.Config(app, log_level="warning", access_log=False, proxy_headers=False)
-        uvicorn.Server(config).run([listener])
+        worker = Worker(store.location, args.version, args.poll_seconds, args.scorer, hosts)
+        serve(worker, listener, args.workers)
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,14 +1,19 @@
 """The JSON of the HTTP interface, and its limits. The body's fields are those of `Request`."""
 
 from collections.abc import Mapping
-from typing import Any, get_origin
+from typing import Annotated, Any, TypeVar, get_origin
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from twotower.errors import InputError
-from twotower.serving.request import MAX_CANDIDATES, OPTIONS, Reason, Request, Scorer, ValueKind
+from twotower.serving.request import MAX_CANDIDATES, MAX_VALUES, OPTIONS, Reason, Request, Scorer, ValueKind
 
-MAX_BYTES = 8 << 20
+MAX_BATCH, MAX_BATCH_ITEMS = 1000, 500_000
+MAX_SLOW_BATCH = 10
+# Parsing holds the interpreter's lock, and an object takes far more memory than its text.
+MAX_SYNTAX = {"keys": (b":", 30_000), "lists and objects": (b"[{", 30_000), "values": (b",", 600_000)}
+Model = TypeVar("Model", bound=BaseModel)
 # A function cannot be sent, so a request's scorer is the server's own.
 JSON_TYPES: dict[ValueKind, Any] = {
     ValueKind.ID: str,
@@ -17,7 +22,7 @@ JSON_TYPES: dict[ValueKind, Any] = {
     ValueKind.TIME: str,
     ValueKind.TIMES: list[str],
     ValueKind.TYPES: list[str | float],
-    ValueKind.FLAG_OR_TYPES: bool | list[str | float],
+    ValueKind.FLAG_OR_TYPES: bool | Annotated[list[str | float], Field(fail_fast=True)],
     ValueKind.COUNT: int,
     ValueKind.POSITIVE: int,
     ValueKind.SHARE: float,
@@ -61,22 +66,67 @@ class Reply(BaseModel):
     shortfall: str | None = None
 
 
+class Batch(BaseModel, extra="forbid", strict=True):
+    requests: list[Body] = Field(max_length=MAX_BATCH, fail_fast=True)  # type: ignore[valid-type]
+
+
+class BatchReply(BaseModel):
+    results: list[Reply]
+
+
 def parse_request(content: bytes, scorer: Scorer | None) -> Request:
     """Raises InputError, whose message starts with the field's name."""
+    return _request(parse(Body, content), scorer)
+
+
+def parse_batch(content: bytes, scorer: Scorer | None) -> list[Request]:
+    requests = []
+    for number, body in enumerate(parse(Batch, content).requests):
+        try:
+            requests.append(_request(body, scorer))
+        except InputError as error:
+            raise InputError(f"requests.{number}.{error}") from None
+    if (items := sum(max(r.k, r.candidates or 0) for r in requests)) > MAX_BATCH_ITEMS:
+        raise InputError(f"requests: they ask for {items:,} items. Ask for {MAX_BATCH_ITEMS:,} at most.")
+    if sum(request.exact for request in requests) > MAX_SLOW_BATCH:
+        raise InputError(f"requests: give at most {MAX_SLOW_BATCH} with `exact`.")
+    return requests
+
+
+def parse(model: type[Model], content: bytes) -> Model:
+    _check_syntax(content)
     try:
-        given = vars(Body.model_validate_json(content))
+        return model.model_validate_json(content)
     except ValidationError as error:
-        problem = error.errors(include_input=False)[0]
+        problem = error.errors(include_input=False, include_url=False)[0]
         name = ".".join(map(str, problem["loc"])) or "body"
         if problem["type"] == "extra_forbidden":
-            known = ", ".join(Body.model_fields)
+            known = ", ".join((model if len(problem["loc"]) == 1 else Body).model_fields)
             raise InputError(f"{name:.60}: no such field. The fields are {known}.") from None
         raise InputError(f"{name:.60}: {problem['msg']}.") from None
+
+
+def _check_syntax(content: bytes) -> None:
+    """Count JSON's punctuation outside its strings, before anything is built from it."""
+    if len(content) <= min(most for _, most in MAX_SYNTAX.values()):
+        return
+    text = np.frombuffer(content.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    outside = text[~np.logical_xor.accumulate(text == ord('"'))]
+    for what, (marks, most) in MAX_SYNTAX.items():
+        if (count := sum(np.count_nonzero(outside == mark) for mark in marks)) > most:
+            raise InputError(f"body: it has {count:,} {what}. Give {most:,} at most.")
+
+
+def _request(body: BaseModel, scorer: Scorer | None) -> Request:
+    """The server's scorer stands in for the ranker, so it applies where that would."""
+    given = vars(body)
     for name, value in given.items():
         limit = OPTIONS[name].http_limit
         if limit and isinstance(value, dict | list) and (count := _count_values(value)) > limit:
             raise InputError(f"{name}: found {count:,} values. Give {limit:,} at most.")
-    request = Request(**given, scorer=scorer)
+    if (count := sum(map(_count_values, given["boost"] or ()))) > MAX_VALUES:
+        raise InputError(f"boost: found {count:,} values. Give {MAX_VALUES:,} at most.")
+    request = Request(**given, scorer=scorer if given["rank"] and given["similar_to"] is None else None)
     # The work of these stages grows faster than k.
     if request.k > MAX_CANDIDATES and (request.max_per or request.diversity or request.reasons):
         raise InputError(
