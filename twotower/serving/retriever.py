@@ -17,9 +17,11 @@ from twotower.serving.request import Request, Result, request_of
 from twotower.serving.validation import checked_ids
 from twotower.serving.version import Version, open_version
 from twotower.version.store import Store
+from twotower.version.updates import Update
 
 log = logging.getLogger("twotower")
 POLLS_BEFORE_RETRY = 30  # after a version failed to open, since each try reads all of it
+VECTORS_WAIT_SECONDS = 10  # for the vectors of an update that raced a release
 Newest = TypeVar("Newest")
 
 
@@ -48,6 +50,7 @@ class Retriever:
         self._poll_seconds = poll_seconds
         self._lock = threading.Lock()
         self._stop = threading.Event()
+        self._waits_until: float | None = None
         self._followers: dict[int, threading.Thread] = {}
         self._stored = open_version(self._store, self._store.live() if version is None else version)
         self._current = with_last_update(self._stored, self._store.updates)
@@ -89,28 +92,41 @@ class Retriever:
         """Take the newest release and update now. If one cannot be opened, raise."""
         self._follow()
         try:
-            self._take_release(self._live())
+            self._take_release(self._live(), may_wait=False)
         finally:  # a version that will not open must not hold back the stock of the one in use
-            self._take_update(self._last_update())
+            self._take_update(self._last_update(), may_wait=False)
 
     def _live(self) -> str:
         return self._stored.name if self._pinned else self._store.live()
 
-    def _last_update(self) -> int:
+    def _last_update(self) -> Update:
         with self._lock:
-            return self._store.updates.head().number
+            return self._store.updates.head()
 
-    def _take_release(self, live: str) -> None:
+    def _take_release(self, live: str, may_wait: bool = True) -> None:
         with self._lock:
-            if live != self._stored.name:
-                stored = open_version(self._store, live)
-                self._current, self._stored = with_last_update(stored, self._store.updates), stored
+            if live != self._stored.name and self._swap(open_version(self._store, live), may_wait):
                 log.info("Serving version %s", live)
 
-    def _take_update(self, number: int) -> None:
+    def _take_update(self, update: Update, may_wait: bool = True) -> None:
         with self._lock:
-            if number != self._current.update.number:
-                self._current = with_last_update(self._stored, self._store.updates)
+            if update != self._current.update:
+                self._swap(self._stored, may_wait)
+
+    def _swap(self, stored: Version, may_wait: bool) -> bool:
+        """Around a release, an update may lack this version's vectors, and so its new items.
+
+        They or the next version follow at once. If neither does, the stock must not wait for ever.
+        """
+        current = with_last_update(stored, self._store.updates)
+        if current.update.is_derived_for(stored.name):
+            self._waits_until = None
+        elif may_wait and not self._pinned:
+            self._waits_until = self._waits_until or time.monotonic() + VECTORS_WAIT_SECONDS
+            if time.monotonic() < self._waits_until:
+                return False
+        self._current, self._stored = current, stored
+        return True
 
     def close(self) -> None:
         """Stop following releases. Dropping the last reference does the same."""
