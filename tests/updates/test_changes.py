@@ -184,3 +184,26 @@ def test_it_needs_no_spark(shop):
         "assert main(['update', 'new.csv']) == 0 and 'pyspark' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], cwd=shop.folder, check=True)
+
+
+def test_a_value_that_a_later_file_confirms_outlasts_an_undo(shop):
+    wrong = shop.change("item_id,in_stock\n00001,false\n00002,false\n")["update"]
+    confirming = "item_id,in_stock\n00001,false\n"
+    assert [shop.change(confirming)["outcome"] for _ in range(2)] == ["updated", "unchanged"]
+    shop.cli("update", "--undo", wrong)
+    assert {"00001", "00002"} & shop.served(where=IN_STOCK) == {"00002"}
+
+
+def test_what_a_build_has_taken_over_is_no_reason_to_pass_over_a_row(shop):
+    shop.change("item_id,title\ndropped,a thing\n")
+    os.utime(shop.folder / "items.parquet")
+    shop.change("item_id,in_stock,price\nearly,true,77\n00001,false,\n")
+    wrong = shop.change("item_id,in_stock\n00001,true\n")["update"]
+    shop.cli("reembed")
+    assert not {"dropped", "early"} & shop.served()
+    shop.change("item_id,title\ndropped,a thing\nearly,a thing\n")
+    assert "dropped" in shop.served()
+    assert shop.served(where={"price": 77, "in_stock": True}) == {"early"}
+    assert "taken back" in shop.cli("update", "--undo", wrong)["reembed_due"]
+    shop.change("item_id,in_stock\n00001,false\n")
+    assert "00001" not in shop.served(where=IN_STOCK)

@@ -2,7 +2,7 @@
 
 import logging
 
-from twotower.errors import DamagedError, InputError, MissingVersionError, TwoTowerError
+from twotower.errors import DamagedError, InputError, MissingVersionError
 from twotower.release.decision import Mode
 from twotower.store.log import Entry
 from twotower.times import iso
@@ -50,7 +50,7 @@ def _derive_updates(store: Store, version: str) -> None:
             from twotower.updates.derive import derive_for  # it loads torch
 
             derive_for(store, version)
-    except TwoTowerError as error:
+    except Exception as error:  # an encoder may fail in any way, and so may files being pruned
         log.warning("%s lacks the items that updates have added. %s", version, error)
 
 

@@ -31,10 +31,6 @@ def prune(config: Config, after: str | None = None, dry_run: bool = False) -> Pr
         versions = prune_versions(store, config.prune, [after] if after else [], dry_run)
     if versions and not dry_run:
         refresh_pages(store)
-    if not dry_run and store.updates.head().number:
-        from twotower.updates.retention import prune_updates
-
-        prune_updates(store)
     # Listed before asking which are under way, so that a build starting now is in neither.
     builds = {*folder.folders(), *store.runs.names()}
     under_way = store.runs.under_way()
@@ -47,4 +43,9 @@ def prune(config: Config, after: str | None = None, dry_run: bool = False) -> Pr
     for name in [] if dry_run else finished:
         store.runs.delete(name)
         (folder / name).delete()
-    return Pruned(versions, prune_exports(config, versions, dry_run), finished)
+    exports = prune_exports(config, versions, dry_run)
+    if not dry_run and store.updates.head().number:
+        from twotower.updates.retention import prune_updates
+
+        prune_updates(store)
+    return Pruned(versions, exports, finished)

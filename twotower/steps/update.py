@@ -1,9 +1,10 @@
 """The update: serve changed catalogue rows and new events, with no training and no new index."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 from typing import Literal
 
 import pyarrow as pa
@@ -62,7 +63,10 @@ def update(
 
 def undo(config: Config, number: int | None = None) -> UpdateOutcome:
     """Take back an update's changes and events: by default the last one's. Later ones stay."""
-    return _release(Store(config.store), partial(_take_back, number))
+    store = Store(config.store)
+    if number is None:  # chosen once, so that an update which comes meanwhile is not the one
+        number = max((each.number for each in store.updates.head().applied), default=None)
+    return _release(store, partial(_take_back, number))
 
 
 Drafting = Callable[[Store, Version, Update, Update], tuple[Update | None, UpdateOutcome]]
@@ -71,22 +75,36 @@ Drafting = Callable[[Store, Version, Update, Update], tuple[Update | None, Updat
 
 def _release(store: Store, drafting: Drafting) -> UpdateOutcome:
     """If another update or a release comes first, start again from that."""
-    stored = open_version(store, store.live())
 
-    def attempt(head: Update) -> UpdateOutcome | None:
+    def attempt(stored: Version, head: Update) -> UpdateOutcome | None:
         # Versions remember the last update that they read, also when updates/ has been deleted.
         taken = () if head.number else known_plans(store).values()
         number = 1 + max([head.number, *(max(plan.taken_over) for plan in taken)])
         draft, outcome = drafting(store, stored, head, head.but(number=number))
-        if draft is None or store.updates.append(draft, lambda: store.live() == stored.name):
-            return outcome
-        return None
 
-    while not (outcome := store.updates.read(attempt)):
-        if (live := store.live()) != stored.name:
-            stored = open_version(store, live)
-    derive_for(store, store.live())  # a release may have come in the last moment, or been killed
+        def is_current() -> bool:
+            return store.live() == stored.name and store.updates.head() == head
+
+        return outcome if draft is None or store.updates.append(draft, is_current) else None
+
+    opened, outcome = lru_cache(1)(partial(open_version, store)), None
+    while not outcome:
+        with _unless_replaced(store) as live:
+            outcome = store.updates.read(partial(attempt, opened(live)))
+    with _unless_replaced(store) as live:
+        derive_for(store, live)  # a release may have come in the last moment, or been killed
     return outcome
+
+
+@contextmanager
+def _unless_replaced(store: Store) -> Iterator[str]:
+    """Yield the live version. Once it is replaced, prune may delete it, and any read may fail."""
+    live = store.live()
+    try:
+        yield live
+    except Exception:
+        if store.live() == live:
+            raise
 
 
 def _read_inputs(
@@ -105,17 +123,23 @@ def _read_inputs(
     if not (arrivals.change_files or arrivals.event_files):
         return None, unchanged
     before = with_update(stored, updates, head)
-    changes = _new_changes(config, store, before, arrivals.change_files, draft.number, at)
+    # A file that is named holds now. One of a feed is as old as it is, and wins a tie.
+    made_at = {
+        file: to_micros(at) if given else min(file.time + 1, to_micros(at))
+        for file in arrivals.change_files
+    }
+    changes = _new_changes(config, store, before, made_at, draft.number)
     guests = [*manifest.stats.prepare.events.guests, *(config.events.guests or ())]
     events = facts.new_events(arrivals.events, before, guests, draft.number)
     check_unchanged([*arrivals.change_files, *arrivals.event_files])
 
-    has_read_more = arrivals.read != updates.joined(
-        [*filter(None, [head.files])], arrivals.read.schema
+    draft = draft.but(
+        night_as_of=to_micros(stored.plan.as_of), overtaken_before=arrivals.overtaken_before
     )
-    if has_read_more:
+    if arrivals.read != updates.joined([*filter(None, [head.files])], arrivals.read.schema):
         draft = draft.but(files=updates.new_part(draft.number, arrivals.read))
     if not (len(changes) or len(events)):
+        has_read_more = draft.files != head.files or draft.night_as_of < head.night_as_of
         return draft if has_read_more else None, unchanged
     draft = with_derived(store, stored, with_facts(updates, draft, changes, events, at, force))
     after = with_update(stored, updates, draft)
@@ -129,18 +153,22 @@ def _read_inputs(
 
 
 def _new_changes(
-    config: Config, store: Store, live: Version, files: list[InputFile], number: int, at: datetime
+    config: Config, store: Store, live: Version, made_at: dict[InputFile, int], number: int
 ) -> pa.Table:
-    if not files:
+    if not made_at:
         return CHANGES.empty_table()
     source = with_columns_of(live.spec, _catalog_of(config))
     types = {name: kind for name, kind in live.filters.types.items() if kind}
-    given = [cells for file in files for cells in read_changes(file, source, types)]
+    given = [
+        (cells, time)
+        for file, time in made_at.items()
+        for cells in read_changes(file, source, types)
+    ]
     earlier = store.updates.joined(live.update.changes, CHANGES)
-    changes = facts.new_changes(given, earlier, live, number, to_micros(at))
-    today = files_if_any(source.path, at) if config.catalog and source.path else []
+    changes = facts.new_changes(given, earlier, live, number)
+    today = files_if_any(source.path, now()) if config.catalog and source.path else []
     written = max([0, *live.plan.catalog_times, *(file.time for file in today)])
-    return facts.without_repeated(changes, earlier, written)
+    return facts.without_repeated(changes, earlier, written, live.update)
 
 
 def _catalog_of(config: Config) -> Catalog:
@@ -151,8 +179,7 @@ def _catalog_of(config: Config) -> Catalog:
 def _take_back(
     number: int | None, store: Store, stored: Version, head: Update, draft: Update
 ) -> tuple[Update, UpdateOutcome]:
-    applied = {each.number: each for each in head.applied}
-    if not (chosen := applied.get(max(applied, default=0) if number is None else number)):
+    if not (chosen := next((each for each in head.applied if each.number == number), None)):
         raise InputError(
             f"There is no update{f' {number}' if number is not None else ''} to take back. "
             f"`twotower status` lists the last {UNDOABLE}, which can be.\n"

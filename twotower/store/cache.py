@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,6 +37,15 @@ def delete_copy(location: str, version: str) -> None:
         with (_root(location) / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             shutil.rmtree(_root(location) / version, ignore_errors=True)
+
+
+def delete_files(location: str, name: str, unwanted: Callable[[str], bool]) -> None:
+    """Delete some of a copy's files, by their names."""
+    if (_root(location) / name).exists():
+        with locked_copy(location, name) as folder:
+            for file in folder.iterdir():
+                if unwanted(file.name):
+                    file.unlink()
 
 
 def _root(location: str) -> Path:

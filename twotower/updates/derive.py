@@ -10,7 +10,7 @@ from twotower.version.updates import Derived, Update
 
 
 def with_derived(store: Store, stored: Version, draft: Update) -> Update:
-    """One other version's vectors stay too, for the readers that still serve it."""
+    """The live version's vectors stay too, and the last other's for readers that still serve it."""
     embedded, restored = embed_changed(store, stored, draft)
     unmoved = store.updates.new_part(draft.number, ITEM_VECTORS.empty_table())
     derived = Derived(embedded=embedded, restored=restored, moved=unmoved, revision=draft.revision)
@@ -18,8 +18,10 @@ def with_derived(store: Store, stored: Version, draft: Update) -> Update:
         with_update(stored, store.updates, draft.but(derived={stored.name: derived}))
     )
     derived = derived.model_copy(update={"moved": store.updates.new_part(draft.number, moved)})
-    others = [pair for pair in draft.derived.items() if pair[0] != stored.name]
-    return draft.but(derived=dict([*others[-1:], (stored.name, derived)]))
+    others = [name for name in draft.derived if name != stored.name]
+    wanted = {*others[-1:], store.log.live()}
+    kept = {name: draft.derived[name] for name in others if name in wanted}
+    return draft.but(derived=kept | {stored.name: derived})
 
 
 def derive_for(store: Store, name: str) -> None:

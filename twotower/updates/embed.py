@@ -19,13 +19,15 @@ from twotower.version.changes import (
     changed_feature,
     changed_listing,
     changes_in_force,
+    changes_taken_over,
+    latest,
     to_changes,
 )
 from twotower.version.ids import keys_of
 from twotower.version.item_vectors import ITEM_VECTORS, to_item_vectors
 from twotower.version.spec import Spec
 from twotower.version.store import Store
-from twotower.version.updates import Part, Update
+from twotower.version.updates import Part, Update, Updates
 
 BATCH = 8192
 
@@ -39,7 +41,11 @@ def embed_changed(store: Store, stored: Version, draft: Update) -> tuple[Part, P
         return before.embedded, before.restored
     embedded, restored = ITEM_VECTORS.empty_table(), CHANGES.empty_table()
     if len(ids):
-        embedded, restored = _embed(store, stored, ids, changes)
+        waiting = _left_out_by_build(updates, draft, stored, ids)
+        embedded, restored = _embed(
+            store, stored, ids, latest(pa.concat_tables([waiting, changes]))
+        )
+        restored = pa.concat_tables([restored, waiting.filter(pc.field("column") != LISTED)])
     if before:
         others = ~pc.field("item_id").isin(ids)
         embedded = pa.concat_tables([updates.table(before.embedded).filter(others), embedded])
@@ -61,6 +67,15 @@ def _to_embed(changes: pa.Table, stored: Version, after: int) -> pa.Array:
     )
     wanted = np.flatnonzero(np.where(is_indexed, is_edited, is_decided))
     return ids.take(wanted[rows[wanted].argsort(kind="stable")])
+
+
+def _left_out_by_build(updates: Updates, draft: Update, stored: Version, ids: pa.Array) -> pa.Table:
+    """A build has no row for an item that is not listed yet, and so drops its stock and price."""
+    if not len(new := ids.filter(stored.items.rows_of(ids) < 0)):
+        return CHANGES.empty_table()
+    changes = updates.joined(draft.changes, CHANGES).filter(pc.field("item_id").isin(new))
+    newest = max(stored.plan.catalog_times, default=0)
+    return changes_taken_over(changes, stored.plan).filter(pc.field("time") > newest)
 
 
 def _embed(

@@ -10,48 +10,83 @@ from twotower.arrays import find
 from twotower.columns import LISTED, Role
 from twotower.serving.version import Version
 from twotower.tables.changes import GivenCells
-from twotower.version.changes import CHANGES, changed_listing, latest, to_changes
+from twotower.version.changes import CHANGES, changed_listing, last_of_cell, latest, to_changes
 from twotower.version.new_events import EVENTS, to_events, type_codes
+from twotower.version.updates import Update
 
 DESCRIBING = (Role.TEXT, Role.CATEGORICAL, Role.IMAGE, Role.VECTOR)
 
 
 def new_changes(
-    given: Sequence[GivenCells], earlier: pa.Table, live: Version, update: int, time: int
+    given: Sequence[tuple[GivenCells, int]], earlier: pa.Table, live: Version, update: int
 ) -> pa.Table:
-    """The last value that is given for each cell. `earlier` are the changes of earlier updates."""
-    tables = (to_changes(*cells, update, time) for cells in given)
+    """The last value that is given for each cell. Each of `given` has the time when it was made.
+
+    A row that describes an item which the version does not list adds it, unless that is withdrawn.
+    `earlier` are the changes of earlier updates.
+    """
+    tables = (to_changes(*cells, update, time) for cells, time in given)
     changes = latest(pa.concat_tables([CHANGES.empty_table(), *tables]))
-    decided = pa.concat_arrays([changed_listing(each)[0] for each in (earlier, changes)])
-    added = _described(changes, live)
-    added = added.filter(pc.invert(pc.is_in(added, decided)))
-    rows = live.items.rows_of(added)
-    added = added.filter((rows < 0) | (find(live.index.unlisted, rows) >= 0))
-    listing = to_changes(LISTED, added, pa.repeat(True, len(added)), update, time)
-    return pa.concat_tables([changes, listing])
+    decided = pa.concat_arrays([_withdrawn(earlier, live), changed_listing(changes)[0]])
+    described = _describing(changes, live).filter(~pc.field("item_id").isin(decided))
+    rows = live.items.rows_of(described["item_id"])
+    is_new = (rows < 0) | (rows >= len(live.index.vectors)) | (find(live.index.unlisted, rows) >= 0)
+    added = described.filter(is_new)
+    ids = added["item_id"].combine_chunks()
+    listing = to_changes(LISTED, ids, pa.repeat(True, len(ids)), update, 0)
+    listing = listing.set_column(CHANGES.get_field_index("time"), "time", added["time"])
+    return pa.concat_tables([changes, latest(listing)])
 
 
-def _described(changes: pa.Table, live: Version) -> pa.Array:
-    """The items that a row describes, and so lists if they are new.
+def _withdrawn(earlier: pa.Table, live: Version) -> pa.Array:
+    """The items whose withdrawal the version's catalogue has not overtaken."""
+    listing = latest(earlier.filter(pc.field("column") == LISTED))
+    holds = (pc.field("update") > live.plan.taken_over.changes) | (
+        pc.field("time") > min(live.plan.catalog_times, default=0)
+    )
+    ids, is_listed = changed_listing(listing.filter(holds))
+    return ids.filter(~is_listed)
+
+
+def _describing(changes: pa.Table, live: Version) -> pa.Table:
+    """The changes that describe an item, and so list it if it is new.
 
     Feeds of stock and prices often name items that the catalogue does not. They list none, unless
     the catalogue itself says no more of an item than that.
     """
     describing = [c.stored for c in live.spec.towers.item_columns if c.role in DESCRIBING]
-    if describing:
-        changes = changes.filter(pc.field("column").isin(describing))
-    return changes["item_id"].unique()
+    return changes.filter(pc.field("column").isin(describing)) if describing else changes
 
 
-def without_repeated(changes: pa.Table, earlier: pa.Table, catalog_time: int) -> pa.Table:
-    """Less the changes that are in force already.
+def without_repeated(
+    changes: pa.Table, earlier: pa.Table, catalog_time: int, head: Update
+) -> pa.Table:
+    """Less the changes that are in force already, and are sure to stay so.
 
-    One that was made before the catalogue's files were written is made again, for they would
-    overtake it.
+    One from before the catalogue's files were written is made again, for they would overtake it.
+    So is one from before the last undo, for a version may hold what was taken back. And so is one
+    that rests on a single update, which may yet be taken back, unless this is that update again.
     """
-    earlier = latest(earlier.filter(pc.field("item_id").isin(changes["item_id"].unique())))
-    earlier = earlier.filter(pc.field("time") > catalog_time)
-    return changes.take(_absent(_comparable(changes), _comparable(earlier)))
+    same_items = earlier.filter(pc.field("item_id").isin(changes["item_id"].unique()))
+    is_last = last_of_cell(same_items) == np.arange(len(same_items))
+    holds = (pc.field("time") > catalog_time) & (pc.field("update") > head.last_undo)
+    last = same_items.filter(is_last).filter(holds)
+    previous = latest(same_items.filter(~is_last)).filter(holds)
+    undoable = pc.field("update").isin(pa.array([a.number for a in head.applied], pa.int64()))
+    sure = pa.concat_tables([last.filter(~undoable), last.filter(_is_among(last, previous))])
+    unsure = changes.filter(~_is_among(changes, sure))
+    if _is_among(unsure, last).all():
+        sources = last.filter(_is_among(last, unsure))["update"].unique()
+        if _is_among(earlier.filter(pc.field("update").isin(sources)), changes).all():
+            return CHANGES.empty_table()
+    return unsure
+
+
+def _is_among(changes: pa.Table, others: pa.Table) -> np.ndarray:
+    """For each change, whether one of the others gives the same cell the same value."""
+    found = np.ones(len(changes), bool)
+    found[_absent(_comparable(changes), _comparable(others))] = False
+    return found
 
 
 def _comparable(changes: pa.Table) -> pa.Table:

@@ -28,8 +28,6 @@ def prune_updates(store: Store) -> None:
     """
 
     def attempt(head: Update) -> bool:
-        if not (head.changes or head.events):
-            return True
         released, plans = store.log.head(), known_plans(store)
         if not {released.live, *released.targets} <= plans.keys():  # one may yet be restored
             return True
@@ -45,7 +43,9 @@ def prune_updates(store: Store) -> None:
             events=filtered(store.updates, head.number + 1, head.events, events),
             derived={name: each for name, each in head.derived.items() if name in plans},
         )
-        return pruned == head or store.updates.append(pruned.but(number=head.number + 1))
+        # Any new update deletes the leftovers, which may hold events too.
+        is_done = pruned == head and not store.updates.leftovers(head)
+        return is_done or store.updates.append(pruned.but(number=head.number + 1))
 
     while not store.updates.read(attempt):
         pass

@@ -6,7 +6,7 @@
     texts     the value, if it is text
     numbers   the value otherwise: 0 or 1 for a boolean, and epoch microseconds for a time
     update    the number of the update that brought it
-    time      when that was, in epoch microseconds
+    time      when it was made, in epoch microseconds: a catalogue that is written later wins
 
 A value is always a list, and null if the change cleared the cell. Nothing here depends on a
 version, so the changes hold for whichever is live.
@@ -89,14 +89,22 @@ def changes_in_force(updates: Updates, update: Update, plan: Plan) -> pa.Table:
     return latest(changes.filter(pc.field("update") > plan.taken_over.changes))
 
 
+def changes_taken_over(changes: pa.Table, plan: Plan) -> pa.Table:
+    """The last change of each cell as of the plan, if it may be newer than the item's row."""
+    changes = latest(changes.filter(pc.field("update") <= plan.taken_over.changes))
+    return changes.filter(pc.field("time") > min(plan.catalog_times, default=0))
+
+
 def changed_column(changes: pa.Table, column: str, kind: ColumnType | None = None) -> ChangedColumn:
-    """One column's changes, with values of this type, or else of the type of the last.
+    """One column's changes, with values of this type, or else of the type of the last value.
 
     A column's type can differ between versions. A value of another type then counts as no value,
     and so passes no filter. Booleans and numbers stand for each other.
     """
     cells = changes.filter(pc.field("column") == column)
-    kind = kind or ColumnType(cells["type"][-1].as_py() if len(cells) else ColumnType.TEXT)
+    if kind is None:
+        types = cells["type"].filter(pc.or_(cells["texts"].is_valid(), cells["numbers"].is_valid()))
+        kind = ColumnType(types[-1].as_py() if len(types) else ColumnType.TEXT)
     alike = {ColumnType.BOOLEAN, ColumnType.NUMBER}
     fits = pc.is_in(cells["type"], pa.array(map(str, alike if kind in alike else {kind})))
     stored = cells["texts" if kind is ColumnType.TEXT else "numbers"]
@@ -126,6 +134,5 @@ def changed_listing(changes: pa.Table) -> tuple[pa.Array, np.ndarray]:
 
 
 def first_values(lists: pa.ListArray) -> pa.Array:
-    return lists.values.take(
-        pa.array(lists.offsets[:-1].to_numpy(), mask=np.asarray(lists.is_null()))
-    )
+    is_empty = lists.value_lengths().fill_null(0).to_numpy() == 0
+    return lists.values.take(pa.array(lists.offsets[:-1].to_numpy(), mask=is_empty))

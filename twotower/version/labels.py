@@ -90,6 +90,9 @@ class ChangedLabels(Labels):
         """`rows` ascend, and each has a list of `values`. `size` counts all rows."""
         self._stored, self._rows, self._lists, self._size = stored, rows, values, size
 
+    def __len__(self) -> int:
+        return self._size
+
     @cached_property
     def _changed(self) -> tuple[pa.Array, np.ndarray]:
         """The values that the stored column lacks, and `position << 32 | code` for each label."""

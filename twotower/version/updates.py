@@ -19,10 +19,10 @@ import pyarrow.compute as pc
 import xxhash
 from pydantic import BaseModel, ValidationError
 
-from twotower.errors import DamagedError, TooNewError
+from twotower.errors import DamagedError, TooNewError, TwoTowerError
 from twotower.store import cache
 from twotower.store.bucket import Bucket
-from twotower.store.objects import Objects
+from twotower.store.objects import ObjectInfo, Objects
 
 FORMAT = 1
 LOG, PARTS = "updates/log", "updates/parts"
@@ -59,17 +59,20 @@ class Derived(BaseModel, frozen=True):
     embedded: Part
     """`ITEM_VECTORS` of the new, edited and relisted items, from the item tower."""
     restored: Part
-    """Changes that give relisted items their filter values back, which the index does not hold."""
+    """Changes that give new and relisted items their earlier values, which the index lacks."""
     moved: Part
     """`ITEM_VECTORS` of the items whose popularity or place the events have moved."""
     revision: int
     """The `Update.revision` that this was derived from."""
 
 
-class Update(BaseModel, frozen=True):
+class _AnyFormat(BaseModel, frozen=True):
+    format: int = FORMAT
+
+
+class Update(_AnyFormat, frozen=True):
     """The default is the state of a store that has had none."""
 
-    format: int = FORMAT
     number: int = 0
     revision: int = 0
     """The last update that added changes or events, or took some back."""
@@ -79,6 +82,10 @@ class Update(BaseModel, frozen=True):
     """Tables of `version.new_events`, oldest first."""
     files: Part | None = None
     """The input files that updates have read, and the live version has not."""
+    night_as_of: int = 0
+    """The live as-of when `files` were read. Earlier events in them may be in that night alone."""
+    overtaken_before: int = 0
+    """A live catalogue has overtaken the files of changes that were written before this time."""
     derived: dict[str, Derived] = {}
     """By version: the live one, and the one that is about to be or was just before."""
     applied: list[Applied] = []
@@ -96,6 +103,10 @@ class Update(BaseModel, frozen=True):
         return derived.revision == self.revision if derived else not (self.changes or self.events)
 
     @property
+    def last_undo(self) -> int:
+        return max(self.undone.values(), default=0)
+
+    @property
     def parts(self) -> list[Part]:
         derived = [p for d in self.derived.values() for p in (d.embedded, d.restored, d.moved)]
         return [*self.changes, *self.events, *filter(None, [self.files]), *derived]
@@ -111,17 +122,22 @@ class Updates:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._last = Update()
+        self._last_info: ObjectInfo | None = None
         self._tables: dict[str, pa.Table] = {}
         self._unwritten: dict[str, pa.Buffer] = {}
 
     def head(self) -> Update:
         """The last update. While there is no new one, this is one listing of a few names."""
-        while (number := self._last_number()) != self._last.number:
+        while True:
+            number, info = max(self._entries().items(), default=(0, None))
+            # A number can come again once updates/ has been deleted, so the file's time counts too.
+            if (number, info) == (self._last.number, self._last_info):
+                return self._last
             if update := self._read_entry(number) if number else Update():
-                self._last = update
-            elif number == self._last_number():
+                self._last, self._last_info = update, info
+                return update
+            if number == self._last_number():
                 raise self._damaged(f"{LOG}/{_entry(number)}")
-        return self._last
 
     def read(self, use: Callable[[Update], Result]) -> Result:
         """Call `use` with the last update, and again if a newer one deletes its parts meanwhile."""
@@ -167,43 +183,60 @@ class Updates:
 
         `is_current` is asked at the last moment whether the update's other premises still hold.
         """
-        for part in update.parts:
-            if (content := self._unwritten.pop(part.name, None)) is not None:
-                self._objects.put(f"{PARTS}/{part.name}", content.to_pybytes())
+        try:
+            for part in update.parts:
+                if (content := self._unwritten.pop(part.name, None)) is not None:
+                    self._objects.put(f"{PARTS}/{part.name}", content.to_pybytes())
+        except TwoTowerError:  # a writer that came first deletes our files, half-written ones too
+            if self._last_number() < update.number:
+                raise
+            return False
         entry = f"{LOG}/{_entry(update.number)}"
         if not (is_current() and self._objects.create(entry, update.model_dump_json().encode())):
             return False
         # A very slow writer may find its number free because that entry has been deleted since.
         if self._last_number() >= update.number + ENTRIES_KEPT:
             return False
+        self._last, self._last_info = update, None
         self._delete_before(update)
         return True
 
+    def leftovers(self, update: Update) -> set[str]:
+        """The files of parts that an update does not name. Killed writers leave them."""
+        names = {name for name in self._file_names(PARTS) if name[:10].isdigit()}
+        return names - {part.name for part in update.parts}
+
     def _delete_before(self, update: Update) -> None:
         """A part of a higher number may belong to an update that is being written."""
-        needed = {part.name for part in update.parts}
-        for name in self._objects.listing(PARTS):
-            if name not in needed and name[:10].isdigit() and int(name[:10]) <= update.number:
+        for name in self.leftovers(update):
+            if int(name[:10]) <= update.number:
                 self._objects.delete(f"{PARTS}/{name}")
-        for number in self._numbers():
-            if number <= update.number - ENTRIES_KEPT:
-                self._objects.delete(f"{LOG}/{_entry(number)}")
+        for name in self._file_names(LOG):
+            if name[:10].isdigit() and int(name[:10]) <= update.number - ENTRIES_KEPT:
+                self._objects.delete(f"{LOG}/{name}")
 
-    def _numbers(self) -> list[int]:
-        stems = (name.removesuffix(".json") for name in self._objects.listing(LOG))
-        return [int(stem) for stem in stems if stem.isdigit()]
+    def _file_names(self, folder: str) -> list[str]:
+        """With the half-written files on disk, which a listing leaves out."""
+        if root := self._objects.root:
+            return [file.name for file in (root / folder).glob("*")]
+        return list(self._objects.listing(folder))
+
+    def _entries(self) -> dict[int, ObjectInfo]:
+        stems = {n.removesuffix(".json"): info for n, info in self._objects.listing(LOG).items()}
+        return {int(stem): info for stem, info in stems.items() if stem.isdigit()}
 
     def _last_number(self) -> int:
-        return max(self._numbers(), default=0)
+        return max(self._entries(), default=0)
 
     def _read_entry(self, number: int) -> Update | None:
+        content = self._objects.get(f"{LOG}/{_entry(number)}") or b""
         with suppress(ValidationError):
-            update = Update.model_validate_json(self._objects.get(f"{LOG}/{_entry(number)}") or b"")
-            if update.format > FORMAT:
+            if (found := _AnyFormat.model_validate_json(content).format) > FORMAT:
                 raise TooNewError(
-                    f"{self._objects.location}/updates has format {update.format}, and this "
+                    f"{self._objects.location}/updates has format {found}, and this "
                     f"twotower reads formats up to {FORMAT}. Upgrade twotower."
                 )
+            update = Update.model_validate_json(content)
             return update if update.number == number else None
         return None
 
@@ -219,19 +252,14 @@ class Updates:
 
     def _keep_only(self, parts: list[Part]) -> None:
         needed = {part.name for part in parts}
-        if unneeded := self._tables.keys() - needed:
-            for name in unneeded:
-                del self._tables[name]
-                self._unwritten.pop(name, None)
-        if self._tables:
-            self._drop_copies(lambda name: name not in needed)
+        for name in self._tables.keys() - needed:
+            del self._tables[name]
+            self._unwritten.pop(name, None)
+        self._drop_copies(lambda name: name not in needed)
 
     def _drop_copies(self, unwanted: Callable[[str], bool]) -> None:
         if isinstance(self._objects, Bucket):
-            with cache.locked_copy(f"{self._objects.location}/updates", "parts") as folder:
-                for copy in folder.iterdir():
-                    if unwanted(copy.name):
-                        copy.unlink()
+            cache.delete_files(f"{self._objects.location}/updates", "parts", unwanted)
 
     def _damaged(self, key: str) -> DamagedError:
         return DamagedError(

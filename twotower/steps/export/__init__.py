@@ -57,8 +57,12 @@ def _in_export_table() -> Iterator[None]:
 
 
 def is_exported(config: Config, version: str) -> bool:
+    """An update starts no export. But a rollback must not bring back lists from before it."""
     marker = read_marker(_root(config) / version)
-    return marker is not None and marker.request == _request_digest(config)
+    if marker is None or marker.request != _request_digest(config):
+        return False
+    is_in_use = _pointed_to(config) == version
+    return is_in_use or (marker.update or 0) >= Store(config.store).updates.head().revision
 
 
 def point_to(config: Config, version: str) -> None:

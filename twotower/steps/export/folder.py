@@ -26,6 +26,8 @@ class Marker(BaseModel, frozen=True, populate_by_name=True):
     version: str
     request: str | None = None
     """The digest of the [export] table that asked for it. None from `twotower export`."""
+    update: int | None = None
+    """The last update when it began, if there was one."""
     users: int | None = None
     k: int | None = None
     items: int | None = None

@@ -43,7 +43,13 @@ def export_lists(
     version.recommend_batch([request])  # a bad filter is refused here, not inside Spark
     stored, new = len(version.users), _new_users(version)
     users = stored + len(new)
-    marker = Marker(version=version.name, request=request_digest, users=users, k=request.k)
+    marker = Marker(
+        version=version.name,
+        request=request_digest,
+        update=version.update.number or None,
+        users=users,
+        k=request.k,
+    )
     with drafting(target, marker) as draft, short_failures("export"):
         context = run.spark.sparkContext
         size = min(PART_USERS, math.ceil(users / context.defaultParallelism))
@@ -69,7 +75,9 @@ def export_vectors(run: Run, target: Folder) -> Marker:
     """The items that may be recommended. A row has item_id, vector and version."""
     version = with_last_update(open_version(run.store, run.plan.version), run.store.updates)
     listed, dim = version.listed_rows(), version.encoder.dim
-    marker = Marker(version=version.name, items=len(listed), dim=dim)
+    marker = Marker(
+        version=version.name, update=version.update.number or None, items=len(listed), dim=dim
+    )
     with drafting(target, marker) as draft:
         for first in range(0, len(listed), PART_FLOATS // dim):
             rows = listed[first : first + PART_FLOATS // dim]

@@ -143,7 +143,7 @@ def _begin(config: Config, plan: Plan, identity: list[object]) -> Plan:
     check_export(config, plan.spec, _export_filter_types(config, plan))
     frozen = plan.model_dump(mode="json", include={"spec", "inputs"})
     # Further updates do not make a new version, as they lie over it. Taking one back does.
-    undone = max(store.updates.head().undone.values(), default=0)
+    undone = store.updates.head().last_undo
     content = [iso(plan.as_of), frozen, identity, undone, installed("twotower")]
     # A pruned name is never used again, so a slow prune cannot delete a rebuild's files.
     names = (f"{plan.as_of:%Y%m%dT%H%M%SZ}-{digest([content, n])[:10]}" for n in count())

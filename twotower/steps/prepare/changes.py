@@ -18,21 +18,19 @@ from twotower.version.changes import (
     changed_column,
     changed_feature,
     changed_listing,
+    changes_taken_over,
     first_values,
-    latest,
 )
 
 NEW, AT = "new ", "at "  # before a column's name: its changed value, and the time of that change
 
 
 def changes_to_take(run: Run) -> pa.Table:
-    """The last change of each cell as of the plan, if it may be newer than the item's row."""
     updates, plan = run.store.updates, run.plan
     if not plan.taken_over.changes:
         return CHANGES.empty_table()
     changes = updates.read(lambda head: updates.joined(head.changes, CHANGES))
-    changes = latest(changes.filter(pc.field("update") <= plan.taken_over.changes))
-    return changes.filter(pc.field("time") > min(plan.catalog_times, default=0))
+    return changes_taken_over(changes, plan)
 
 
 def with_changes(items: DataFrame, changes: pa.Table, newest: int, scratch: Folder) -> DataFrame:
