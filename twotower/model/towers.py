@@ -28,18 +28,28 @@ from twotower.model.architecture import (
     write_architecture,
 )
 from twotower.model.item_tower import ItemFeatures, ItemTower
+from twotower.model.new_items import log_popularity, read_prior
 from twotower.model.user_tower import UserTower
 
+POPULARITY = "popularity.safetensors"
 HISTORIES_PER_BATCH = 64
 PROBE_TOLERANCE = 1e-3  # relative and absolute
 
 
 class ItemPopularity(NamedTuple):
-    """The last dimension of the item vectors. It is 0 for an item that is not here."""
+    """The last dimension of the item vectors, for each row of the night's catalogue.
+
+    An item that is not here was added since, and gets the prior for new items. Towers that were
+    stored without a prior have only the items with events here, and give 0 to the others.
+    """
 
     keys: np.ndarray
     """Sorted."""
     values: np.ndarray
+
+    @classmethod
+    def load(cls, folder: Path) -> "ItemPopularity":
+        return cls(**numpy_files.load_file(folder / POPULARITY))
 
 
 class Towers(nn.Module):
@@ -93,7 +103,7 @@ class Towers(nn.Module):
         self.features.vocabulary.save(folder / "item-tokens.safetensors")
         self.context.save(folder / "user-tokens.safetensors")
         numpy_files.save_file({"keys": self.features.ids}, folder / "ids.safetensors")
-        numpy_files.save_file(popularity._asdict(), folder / "popularity.safetensors")
+        numpy_files.save_file(popularity._asdict(), folder / POPULARITY)
         torch_files.save_file(self.item.state_dict(), folder / "item.safetensors")
         torch_files.save_file(self.user.state_dict(), folder / "user.safetensors")
         for name, batch in zip(("item", "user"), probes, strict=True):
@@ -105,17 +115,20 @@ class Towers(nn.Module):
 
 
 class ItemEncoder:
-    """Embeds catalogue rows with a version's item tower."""
+    """Embeds catalogue rows with a version's item tower.
 
-    def __init__(self, folder: Path, verify: bool = True) -> None:
-        architecture = read_architecture(folder)
+    `rows` is the size of the catalogue that they belong to, departed items included. It tells how
+    many items were added since the night, and the more those are, the lower each starts.
+    """
+
+    def __init__(self, folder: Path, verify: bool = True, rows: int = 0) -> None:
+        self._architecture = architecture = read_architecture(folder)
         self.dim = architecture.dim
         self._features = _item_features(folder, architecture)
         self._tower = ItemTower(self._features, self.dim - 1)
         _load_weights(self._tower, folder / "item.safetensors")
-        self._popularity = ItemPopularity(
-            **numpy_files.load_file(folder / "popularity.safetensors")
-        )
+        self._popularity, self._prior = ItemPopularity.load(folder), read_prior(folder)
+        self._rows = rows
         if verify:
             _check_probes(folder, "item", self.embed(_read_probes(folder, "item")))
 
@@ -127,6 +140,10 @@ class ItemEncoder:
         result = np.zeros((len(batch), self.dim), np.float32)
         result[:, :-1] = self._tower(bags, torch.from_numpy(vectors)).numpy()
         result[positions >= 0, -1] = self._popularity.values[positions[positions >= 0]]
+        if self._prior and len(added := np.flatnonzero(positions < 0)):
+            tokens, night_rows = bags[added][:, : self._tower.tokens], len(self._popularity.keys)
+            shares = self._prior.shares(tokens, vectors[added], among=self._rows - night_rows)
+            result[added, -1] = log_popularity(shares, night_rows, self._architecture)
         return result
 
 

@@ -58,7 +58,7 @@ def _in_lists(lists: ListStats, logq: str) -> Iterator[Concern]:
         yield Concern(
             "No item without events is shown",
             f"None of the {unsold.items:,} is in the top 10 of any of the {lists.users:,} held-out "
-            "users. Each new item starts among them, so it needs another way to its first event.",
+            "users. New items are among them: `explore` gives them places.",
             "popularity",
         )
     # If three items get 80% of the events, no top ten can match that share. So a low share of the

@@ -37,7 +37,7 @@ def embed(run: Run, out: Folder) -> EmbedStats:
 def embed_catalog(spark: SparkSession, towers: Folder, catalog: Folder, out: Folder) -> EmbedStats:
     digest = checksum(towers.fetch())
     groups, rows = _groups(catalog)
-    work = partial(_embed_rows, towers, digest, out.make())
+    work = partial(_embed_rows, towers, digest, rows, out.make())
     spark.sparkContext.parallelize(groups, len(groups)).foreach(work)
     return EmbedStats(rows=rows, dim=read_architecture(towers.fetch()).dim, towers=digest)
 
@@ -54,13 +54,13 @@ def _groups(parts: Folder) -> tuple[list[RowGroup], int]:
 
 
 @lru_cache(maxsize=1)
-def _encoder(towers: Folder, digest: str) -> ItemEncoder:
+def _encoder(towers: Folder, digest: str, rows: int) -> ItemEncoder:
     """Spark reuses its Python workers, so each loads the weights once."""
-    return ItemEncoder(towers.fetch())
+    return ItemEncoder(towers.fetch(), rows=rows)
 
 
-def _embed_rows(towers: Folder, digest: str, out: Folder, group: RowGroup) -> None:
-    encoder = _encoder(towers, digest)
+def _embed_rows(towers: Folder, digest: str, rows: int, out: Folder, group: RowGroup) -> None:
+    encoder = _encoder(towers, digest, rows)
     with pq.ParquetFile(group.file.path, filesystem=group.file.filesystem) as file:
         batches = file.iter_batches(BATCH, [group.number], use_threads=False)
         vectors = np.concatenate([encoder.embed(batch).astype(np.float16) for batch in batches])

@@ -1,5 +1,6 @@
 """The train step: in this process, or in several through Spark's TorchDistributor."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -14,6 +15,8 @@ from torch import distributed
 from twotower.config import Config
 from twotower.errors import TwoTowerError
 from twotower.model.architecture import default_dim, read_architecture
+from twotower.model.new_items import NEW_ITEMS
+from twotower.model.towers import POPULARITY
 from twotower.progress_lines import bars_as_lines
 from twotower.run import VERSION, Run
 from twotower.steps.count import sampling
@@ -25,6 +28,9 @@ from twotower.training.inputs import TrainingInputs
 from twotower.version import files
 from twotower.version.plan import Plan
 from twotower.version.stats import PrepareStats, TrainStats
+from twotower.version.store import UNUSABLE
+
+log = logging.getLogger("twotower")
 
 
 def train(run: Run, out: Folder) -> TrainStats:
@@ -59,7 +65,21 @@ def _inputs(run: Run) -> TrainingInputs:
         checkpoint=run.folder / "checkpoint.safetensors",
         layers=run.plan.spec.towers.layers,
         width=run.plan.spec.towers.width,
+        last_night=_last_night(run),
     )
+
+
+def _last_night(run: Run) -> Path | None:
+    """The towers of the catalogue's base, if they record its night's items. A backfill has none."""
+    if not (base := run.plan.catalog_base):
+        return None
+    wanted = [f"{files.TOWERS}/{name}" for name in (POPULARITY, NEW_ITEMS)]
+    try:
+        folder = run.store.fetch(base, wanted).folder / files.TOWERS
+    except UNUSABLE as error:
+        log.warning("Telling new items by the log alone. %s", error)
+        return None
+    return folder if (folder / NEW_ITEMS).exists() else None
 
 
 def _distribute(run: Run, out: Folder) -> TrainStats:

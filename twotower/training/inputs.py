@@ -35,3 +35,5 @@ class TrainingInputs:
     width: int | None = None
     """With `layers`, the user tower's size, where the config sets it."""
     types: EventTypes = field(default_factory=EventTypes)
+    last_night: Path | None = None
+    """The towers of the night before, warm start or not. They tell which items are new."""

@@ -12,7 +12,8 @@ from torch import distributed
 from tqdm import tqdm
 
 from twotower.features.hardware import pick_device
-from twotower.model.towers import ItemPopularity, Towers
+from twotower.model.new_items import save_new_items
+from twotower.model.towers import Towers
 from twotower.training import dataset
 from twotower.training.batch_loss import BatchLoss
 from twotower.training.budget import Round, has_stopped_paying, schedule
@@ -20,6 +21,7 @@ from twotower.training.dataset import TrainingData
 from twotower.training.early_stopping import early_stopping_score
 from twotower.training.factorisation import FACTORS, fold_factors, unfold_factors
 from twotower.training.inputs import TrainingInputs
+from twotower.training.new_items import forecast_popularity
 from twotower.training.repeats import train_repeats
 from twotower.training.state import TrainingState
 from twotower.training.warm_start import inherit, inherit_accumulators
@@ -156,9 +158,8 @@ def _first_workers(value: float) -> float:
 
 
 def _save(inputs: TrainingInputs, data: TrainingData, state: TrainingState, out: Path) -> None:
-    touched = np.flatnonzero(np.diff(data.popularity.counts.indptr))
-    values = data.popularity.of(touched, slice(-1, None))[:, 0]
-    popularity = ItemPopularity(data.items.keys[touched], values)
+    popularity, prior, listings = forecast_popularity(inputs, data)
+    save_new_items(out, prior, listings)
     fold_factors(state.best, data.factors)
     state.best.save(out, inputs.shape.history, popularity, (data.item_probes, data.user_probes))
     save_file(state.accumulators(), out / "training.safetensors")

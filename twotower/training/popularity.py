@@ -10,6 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from twotower.model.architecture import Hyperparameters
+from twotower.model.new_items import log_popularity
 
 PERIODS = 64
 HALF_LIVES = np.array([0.25, 1, 4, 16, 1000])  # in periods
@@ -64,9 +65,13 @@ class Popularity:
         """The period that begins at the as-of."""
         return len(self.starts) + 1
 
-    def of(self, rows: np.ndarray, periods: slice = slice(None)) -> np.ndarray:
+    def shares_now(self) -> np.ndarray:
+        """[items]: the expected shares of the period that begins at the as-of."""
+        return self.counts @ self.forecast[:, -1]
+
+    def of(self, rows: np.ndarray) -> np.ndarray:
         """[rows, periods + 1]: the log of the expected share, shifted so that no events give 0."""
-        return self._log_shares(self.counts[rows] @ self.forecast[:, periods])
+        return self._log_shares(self.counts[rows] @ self.forecast)
 
     def by_half_life(self, rows: np.ndarray, periods: np.ndarray) -> np.ndarray:
         """[rows, half-lives]: like `of`, for one period of each row, and before the blend."""
@@ -77,8 +82,7 @@ class Popularity:
         return self._log_shares(shares)
 
     def _log_shares(self, shares: np.ndarray) -> np.ndarray:
-        relative = shares * (self.counts.shape[0] / self.hyperparameters.item_popularity_smoothing)
-        return self.hyperparameters.item_popularity_scale * np.log1p(relative)
+        return log_popularity(shares, self.counts.shape[0], self.hyperparameters)
 
 
 def _kernels(totals: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ def repeat_items(
         own = OwnItems(histories, inputs.types)
         for total, added in zip(counts, own.repeat_counts().T, strict=True):
             np.add.at(total, own.rows, added)
-    shares = popularity.counts @ popularity.forecast[:, -1]
+    shares = popularity.shares_now()
     shares = (1 - UNIFORM_SHARE) * shares + UNIFORM_SHARE / rows
     now = popularity.by_half_life(np.arange(rows), np.full(rows, popularity.now))
     return RepeatItems(counts.T, now, *priority_sample(shares, SAMPLE, random))
