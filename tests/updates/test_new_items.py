@@ -56,7 +56,7 @@ def popularity(shop, *ids):
 
 
 @pytest.fixture(scope="module")
-def first_night(spark, tmp_path_factory):
+def launch_night(spark, tmp_path_factory):
     shop = Shop.create(tmp_path_factory.mktemp("launches"), items=ITEMS)
     write_events(shop, NIGHT)
     assert shop.cli("run", "--as-of", NIGHT)["outcome"] == "promoted"
@@ -64,8 +64,8 @@ def first_night(spark, tmp_path_factory):
 
 
 @pytest.fixture
-def shop(first_night, tmp_path):
-    return Shop(shutil.copytree(first_night.folder, tmp_path / "shop"))
+def shop(launch_night, tmp_path):
+    return Shop(shutil.copytree(launch_night.folder, tmp_path / "shop"))
 
 
 def test_an_update_a_reembed_and_the_next_night_start_a_new_item_alike(shop):
@@ -90,6 +90,6 @@ def test_a_bulk_of_new_items_leaves_the_lists_to_those_that_sell(shop):
     bulk = items_of("garden", *(f"bulk{n}" for n in range(10_000)))
     before = shop.ask(history=["00000"], k=10).item_ids
     shop.write("items.parquet", pd.concat([ITEMS, bulk]))
-    shop.cli("reembed", "--force")
+    assert shop.cli("reembed")["outcome"] == "promoted"
     assert 0 < popularity(shop, "bulk0") < 0.01
     assert shop.ask(history=["00000"], k=10).item_ids == before
