@@ -10,7 +10,7 @@ from twotower.config import load_config
 from twotower.dags.links import ReportLink, report_url
 from twotower.dags.operators import Task
 from twotower.errors import TwoTowerError
-from twotower.release.decision import ON_HOLD
+from twotower.release.decision import CANARY_RUNS, ON_HOLD
 from twotower.steps.promote import Outcome
 from twotower.version.reports import INDEX
 from twotower.version.store import Store
@@ -60,7 +60,7 @@ def _decision(outcome: Outcome, verdict: Verdict | None, promote_param: bool) ->
         return f"Promoted {version}. It {passed}.", "nothing, or `twotower rollback` to undo it"
     is_off = outcome.outcome == "kept" and not promote_param
     reason = "the Param `promote` is off" if is_off else outcome.reason
-    command = f"{promote}`" if is_off or reason == ON_HOLD else "nothing"
+    command = f"{promote}`" if is_off or reason in (ON_HOLD, CANARY_RUNS) else "nothing"
     return f"Nothing was released: {reason}. Built {version}, which {passed}.", command
 
 

@@ -1,6 +1,5 @@
 """An update, from the command's start until a running reader serves it, and requests under one."""
 
-import shutil
 import subprocess
 import sys
 import time
@@ -18,6 +17,7 @@ from twotower.serving.request import Request
 from twotower.serving.retriever import Retriever
 from twotower.serving.version import Version, open_version
 from twotower.version.store import Store
+from twotower.version.updates import LOG, PARTS
 
 ROWS, EVENTS = 10_000, 100_000
 MIX = {"stock": 0.6, "price": 0.25, "new": 0.1, "withdrawn": 0.05}
@@ -39,7 +39,8 @@ def update(project: Path, items: int) -> dict:
             requests = _side_by_side(open_version(store, store.live()), retriever.current, project)
     finally:  # the other stages measure the version alone
         events.unlink(missing_ok=True)
-        shutil.rmtree(project / "store" / "updates", ignore_errors=True)
+        for folder in (LOG, PARTS):
+            store.objects.delete_folder(folder)
     return {"seconds": seconds, "filters": requests}
 
 

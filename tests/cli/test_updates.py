@@ -65,9 +65,9 @@ def test_the_text_lists_a_few_updates_and_the_json_all_that_can_be_taken_back(pr
 
 def test_status_names_whichever_file_of_the_updates_is_damaged(project, text):
     project.cli("update", change(project, 1))
-    needed = [f"parts/{part.name}" for part in project.store.updates.head().parts]
-    for name in ("log/0000000001.json", *needed):
-        file = project.folder / "store" / "updates" / name
+    needed = [f"updates/{part.name}" for part in project.store.updates.head().parts]
+    for name in ("log/updates/0000000001.json", *needed):
+        file = project.folder / "store" / name
         content = file.read_bytes()
         file.write_bytes(content[:-1])
         status = project.cli("status")

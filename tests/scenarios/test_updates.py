@@ -130,9 +130,9 @@ def test_a_killed_update_is_served_whole_or_not_at_all(project, full, processes)
 
     prune(config)
     store = project.store
-    left = store.objects.listing("updates/parts")
+    left = store.objects.listing("updates")
     if store.objects.root:  # with half-written files
-        left = [file.name for file in (store.objects.root / "updates/parts").iterdir()]
+        left = [file.name for file in (store.objects.root / "updates").iterdir()]
     assert set(left) == {part.name for part in store.updates.head().parts}
     print(f"\n{sides[False]} kills before the write and {sides[True]} after, in {config.store}")
 

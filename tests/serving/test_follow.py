@@ -58,7 +58,7 @@ def test_a_request_never_waits_for_a_version_that_is_loading(project, monkeypatc
         return open_version(*arguments)
 
     with Retriever(store.location, poll_seconds=0.01) as retriever:
-        monkeypatch.setattr("twotower.serving.retriever.open_version", slowly)
+        monkeypatch.setattr("twotower.serving.follower.open_version", slowly)
         release(store, "second")
         assert loading.wait(60)
         assert retriever.recommend(HISTORY).version == first

@@ -54,7 +54,7 @@ def test_hundreds_of_updates_cost_no_more_than_a_few_dozen(shop, full):
             shop.deliver("now", (f"u{n}", "00200", today * 24 * 60 + n))
             done = update(config)
             assert (done.items, done.events) == (1, 1)
-        files = store.objects.listing("updates")
+        files = store.objects.listing("updates") | store.objects.listing("log/updates")
         costs.append(
             {
                 "objects": len(files),
@@ -113,7 +113,7 @@ def test_a_forgotten_user_and_overtaken_changes_leave_no_trace(shop, location, m
     shop.cli("prune")
     assert places_with("forget-me") and places_with("Atlantis")
 
-    killed = f"updates/parts/{store.updates.head().number + 1:010}-killed"
+    killed = f"updates/{store.updates.head().number + 1:010}-killed"
     store.objects.put(killed + ".draft" * bool(store.objects.root), b"forget-me")
     (shop.folder / "events/a.parquet").unlink()
     os.utime(shop.folder / "items.parquet")
@@ -145,10 +145,9 @@ def test_damage_is_named_and_a_running_reader_keeps_what_it_has(shop, damage):
     with Retriever(shop.config.store, poll_seconds=3600) as retriever:
         shop.change("item_id,in_stock\n00002,false\n")
         head = shop.store.updates.head()
-        name = (
-            f"parts/{head.changes[-1].name}" if "part" in damage else f"log/{head.number:010}.json"
-        )
-        content = (file := shop.folder / "store/updates" / name).read_bytes()
+        entry = f"log/updates/{head.number:010}.json"
+        name = f"updates/{head.changes[-1].name}" if "part" in damage else entry
+        content = (file := shop.folder / "store" / name).read_bytes()
         file.unlink()
         if "changed" in damage:
             file.write_bytes(content[:-9])
@@ -158,7 +157,7 @@ def test_damage_is_named_and_a_running_reader_keeps_what_it_has(shop, damage):
         assert "00001" not in retriever.recommend(k=999, where=IN_STOCK).item_ids
         before = shop.store.objects.listing("updates")
         for reply in (shop.change("item_id,in_stock\n00003,false\n"), shop.cli("prune")):
-            assert reply.status == 1 and "delete the folder updates/" in reply.err
+            assert reply.status == 1 and "delete the folder log/updates/" in reply.err
         assert shop.cli("rollback")["live"] == first
         assert shop.store.objects.listing("updates") == before
 
@@ -168,7 +167,7 @@ def test_damage_is_named_and_a_running_reader_keeps_what_it_has(shop, damage):
 
 
 def test_an_entry_of_a_later_format_is_too_new_and_not_damaged(shop):
-    shop.store.objects.put("updates/log/0000000001.json", b'{"format": 2, "changes": {}}')
+    shop.store.objects.put("log/updates/0000000001.json", b'{"format": 2, "changes": {}}')
     with pytest.raises(TooNewError, match="format 2"):
         Retriever(shop.config.store)
 
@@ -181,7 +180,7 @@ def test_after_the_folder_is_deleted_an_update_reads_the_inputs_again(shop, is_t
         plan = copy_version(shop.store, shop.store, named("next"), taken_over=TakenOver(7, 7))
         release(shop.store, plan.version)
     with Retriever(shop.config.store, poll_seconds=3600) as retriever:
-        shutil.rmtree(shop.folder / "store/updates")
+        shutil.rmtree(shop.folder / "store/log/updates")
         (shop.folder / "changes/b.csv").write_text("item_id,in_stock\n00002,false\n")
         assert shop.cli("update")["update"] == (8 if is_taken_over else 1)
         retriever.refresh()

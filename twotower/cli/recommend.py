@@ -24,15 +24,14 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
-    from twotower.serving.overlay import with_last_update
-    from twotower.serving.version import open_version
+    from twotower.serving.follower import Follower
     from twotower.version import files
     from twotower.version.store import Store
 
     if all(getattr(args, name) is None for name in QUERY_OPTIONS):
         raise InputError("Give --user, --history, both, or else --similar-to.")
     store, request = Store(load_config(args.config).store), request_from(args)
-    version = with_last_update(open_version(store, args.version or store.live()), store.updates)
+    version = Follower(store, args.version or None).served.version_for(request.user_id)
     [result] = version.recommend_batch([request])
     if result.unknown_user:
         log.warning("There is no user %r, so this is the list for a new one.", args.user_id)

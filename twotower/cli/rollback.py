@@ -22,7 +22,8 @@ def main(args: argparse.Namespace) -> None:
     store = Store(config.store)
     entry = rollback(store, args.reason)
     refresh_pages(store)
-    print_result(
-        args, entry.live, f"Live: {entry.live}, in place of {entry.was}.\nNote: {ON_HOLD}."
-    )
+    text = f"Live: {entry.live}, in place of {entry.was}.\nNote: {ON_HOLD}."
+    if entry.live == entry.was:
+        text = f"Ended the canary. There is no earlier version to go back to. Live: {entry.live}"
+    print_result(args, entry.live, text)
     Pipeline(watch=show_progress).export_live(config)

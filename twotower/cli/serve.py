@@ -9,7 +9,6 @@ from ipaddress import ip_address
 from twotower.cli.request_options import add_options, add_version
 from twotower.errors import InputError, TwoTowerError, needs_extra
 
-
 MAX_WORKERS = 256
 
 
@@ -23,7 +22,11 @@ def add(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--store", metavar="URL", help="a folder or URL, in place of a config")
     parser.add_argument("--workers", type=int, default=1, metavar="N", help="processes; default: 1")
     parser.add_argument(
-        "--poll-seconds", type=float, default=1, metavar="S", help="between looks at the store; default: 1"
+        "--poll-seconds",
+        type=float,
+        default=1,
+        metavar="S",
+        help="between looks at the store; default: 1",
     )
     add_version(parser)
     add_options(parser, ["scorer"])
@@ -36,7 +39,9 @@ def main(args: argparse.Namespace) -> None:
     from twotower.version.store import Store
 
     if not (0 < args.workers <= MAX_WORKERS and 0 < args.poll_seconds <= 86_400):
-        raise InputError(f"Give --workers from 1 to {MAX_WORKERS}, and --poll-seconds over 0, up to a day.")
+        raise InputError(
+            f"Give --workers from 1 to {MAX_WORKERS}, and --poll-seconds over 0, up to a day."
+        )
     store = Store(load_config(args.config).store if args.store is None else args.store)
     if args.version is not None:
         store.manifest(args.version)  # a live version may yet come, but a misspelt one will not

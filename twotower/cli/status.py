@@ -32,13 +32,13 @@ def add(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     from twotower.config import load_config
-    from twotower.release.decision import ON_HOLD
+    from twotower.release.decision import CANARY_RUNS, ON_HOLD
     from twotower.version.store import Store
 
     store = Store(load_config(args.config).store)
     head, entries = store.log.head(), store.log.tail(args.log)
     # The log's own versions are listed even if their folders are gone, so that the loss shows.
-    names = {*filter(store.has, store.names()), *filter(None, [head.live, *head.targets])}
+    names = {*filter(store.has, store.names()), *filter(None, [*head.served, *head.targets])}
     versions = [_describe(store, head, name) for name in sorted(names)]
     versions.sort(key=lambda version: (version["as_of"] or "", version["built"] or ""))
     building = sorted(store.runs.under_way() - names)
@@ -48,9 +48,10 @@ def main(args: argparse.Namespace) -> None:
     if live and fresh:
         live |= {key: fresh[key] for key in ("newest_event", "event_age_seconds")}
     if args.json:
-        fields = {"number", "action", "at", "by", "reason", "forced", "was", "live"}
+        fields = {"number", "action", "at", "by", "reason", "forced", "was", "live", "canary"}
         log = [entry.model_dump(mode="json", include=fields) for entry in entries]
         state = {"live": head.live, "held": head.on_hold, "versions": versions}
+        state["canary"] = head.canary and head.canary.model_dump()
         since = {
             "freshness": fresh,
             "updates": [each.model_dump(mode="json") for each in updates.undoable],
@@ -63,6 +64,8 @@ def main(args: argparse.Namespace) -> None:
         print(*_freshness_lines(updates.freshness), sep="\n")
     if updates.error:
         print(f"The updates cannot be read: {updates.error}")
+    if head.canary:
+        print(f"Canary: {head.canary}\nNote: {CANARY_RUNS}.")
     if head.on_hold:
         print(f"On hold: {ON_HOLD}.")
     if versions:
@@ -140,6 +143,7 @@ def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
     # Scripts read these words in the JSON, so they stay as they are.
     state = {
         Status.LIVE: "live",
+        Status.CANARY: "canary",
         Status.REPLACED: "rollback target",
         Status.ROLLED_BACK: "rolled back",
         Status.REFUSED: f"refused: {', '.join(failed)}",
@@ -159,6 +163,8 @@ def _describe(store: "Store", head: "Entry", name: str) -> dict[str, Any]:
 
 def _line(entry: "Entry") -> str:
     moved = f" {entry.was or 'nothing'} -> {entry.live}" if entry.was != entry.live else ""
+    if entry.action == "canary":
+        moved = f" {entry.canary or 'ended'}"
     action = f"{entry.action}{' (forced)' if entry.forced else ''}{moved}"
     return (
         f"{entry.number:>4}  {entry.at:%Y-%m-%d %H:%M:%S}  {action}, by {entry.by}: {entry.reason}"

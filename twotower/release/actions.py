@@ -23,6 +23,7 @@ def promotion(head: Entry, plan: Plan, reason: str, mode: Mode, forced: bool) ->
         reason,
         forced=forced,
         live=plan.version,
+        canary=None,
         targets=[target for target in targets if target != plan.version],
         newest=tuple(max(plan.night, head.newest or plan.night)),
         on_hold=head.on_hold and mode is not Mode.BY_HAND,
@@ -31,15 +32,15 @@ def promotion(head: Entry, plan: Plan, reason: str, mode: Mode, forced: bool) ->
 
 
 def append_release(store: Store, entry: Entry) -> bool:
-    """Write an entry that changes the live version, with the updates in force on that version.
+    """Write an entry that changes what is served, with the updates in force on its version.
 
     Their vectors are derived before, so that no reader lacks them, and again after, in case an
     update came in between.
     """
-    assert entry.live
-    _derive_updates(store, entry.live)
+    version = entry.served[-1]  # a canary, since any other release ends that
+    _derive_updates(store, version)
     if is_first := store.log.append(entry):
-        _derive_updates(store, entry.live)
+        _derive_updates(store, version)
     return is_first
 
 
@@ -55,12 +56,19 @@ def _derive_updates(store: Store, version: str) -> None:
 
 
 def rollback(store: Store, reason: str) -> Entry:
-    """Make the last intact version before the live one live again, and hold back new towers."""
+    """Make the last intact version before the live one live again, and hold back new towers.
+
+    It ends a canary. With no earlier version, that is all that it does.
+    """
     while True:
         head = store.log.head()
         target, damage = _last_intact_target(store, head)
         if target is None:
             if store.log.head() != head:  # prune took the targets while they were checked
+                continue
+            if head.canary:
+                if store.log.append(entry := head.successor("canary", reason, canary=None)):
+                    return entry
                 continue
             if damage:
                 raise DamagedError("No rollback target is intact.\n" + "\n".join(damage))
@@ -68,7 +76,13 @@ def rollback(store: Store, reason: str) -> Entry:
         replaced = store.plan_if_usable(head.live)
         earlier = head.targets[: head.targets.index(target.version)]
         entry = head.successor(
-            "rollback", reason, live=target.version, targets=earlier, on_hold=True, rolled_back=True
+            "rollback",
+            reason,
+            live=target.version,
+            canary=None,
+            targets=earlier,
+            on_hold=True,
+            rolled_back=True,
         )
         if append_release(store, entry):
             for message in damage:

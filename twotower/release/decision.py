@@ -18,6 +18,10 @@ ON_HOLD = (
     "a rollback holds back new towers: no night goes live until `twotower resume` "
     "or a promotion by hand"
 )
+CANARY_RUNS = (
+    "a canary is running, and a new live version would spoil the comparison: no night or re-embed "
+    "goes live until a promotion by hand, a rollback or a share of 0 ends it. Updates reach both"
+)
 
 
 class Mode(Enum):
@@ -62,6 +66,8 @@ def decide(candidate: Plan, head: Entry, live: Plan | None, mode: Mode) -> Decis
             return Promote()
         return Keep("it was live before, and only `twotower promote` brings a version back")
 
+    if mode is Mode.AUTOMATIC and head.canary:
+        return Keep(CANARY_RUNS)
     if mode is Mode.AUTOMATIC and (objection := _objection_to_towers(candidate, head)):
         # These towers stay out, but the items that a re-embed withdraws must still go.
         if candidate.reembeds and live and live.catalog.is_older_than(candidate.catalog):

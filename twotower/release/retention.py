@@ -69,7 +69,7 @@ def _claim(head: Entry, names: list[str]) -> Entry:
 def _unneeded(
     store: Store, head: Entry, settings: Prune, names: list[str], spared: Collection[str]
 ) -> list[str]:
-    needed, intact_targets = {head.live, *spared}, 0
+    needed, intact_targets = {*head.served, *spared}, 0
     for target in reversed(head.targets):  # a damaged one may be restored, and takes no place
         if intact_targets < settings.keep:
             needed.add(target)

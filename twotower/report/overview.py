@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from twotower.errors import TooNewError
 from twotower.report.curves import one_per_as_of
-from twotower.store.log import Action, Entry, Log
+from twotower.store.log import Action, Canary, Entry, Log
 from twotower.store.objects import ObjectInfo
 from twotower.version.plan import BuildKind
 from twotower.version.quality import Quality
@@ -32,6 +32,7 @@ class LogLine(BaseModel, frozen=True, from_attributes=True):
     forced: bool
     was: str | None
     live: str | None
+    canary: Canary | None = None
 
     @property
     def moved(self) -> set[str]:
@@ -71,6 +72,7 @@ class Row(BaseModel, frozen=True):
 class Overview(BaseModel, frozen=True):
     live: str | None = None
     on_hold: bool = False
+    canary: Canary | None = None
     rows: dict[str, Row] = {}
     """By version, the newest first."""
     log: list[LogLine] = []
@@ -105,7 +107,12 @@ def read_overview(store: Store, earlier: Overview) -> Overview:
     if head.live and (verdict := store.verdict(head.live)):
         nights = one_per_as_of([*verdict.earlier, *nights, *filter(None, [verdict.quality])])
     return Overview(
-        live=head.live, on_hold=head.on_hold, rows=rows, log=lines, nights=nights[-NIGHTS:]
+        live=head.live,
+        on_hold=head.on_hold,
+        canary=head.canary,
+        rows=rows,
+        log=lines,
+        nights=nights[-NIGHTS:],
     )
 
 

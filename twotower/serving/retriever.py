@@ -1,27 +1,18 @@
 """The reader of a store: it answers from the live version, and follows releases by itself."""
 
-import logging
 import os
 import threading
-import time
 import weakref
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from collections.abc import Sequence
+from typing import Any, Self
 
 import faiss
 
-from twotower.serving.overlay import with_last_update
+from twotower.serving.follower import Follower, Served
 from twotower.serving.request import Request, Result, request_of
 from twotower.serving.validation import checked_ids
-from twotower.serving.version import Version, open_version
+from twotower.serving.version import Version
 from twotower.version.store import Store
-from twotower.version.updates import Update
-
-log = logging.getLogger("twotower")
-POLLS_BEFORE_RETRY = 30  # after a version failed to open, since each try reads all of it
-VECTORS_WAIT_SECONDS = 10  # for the vectors of an update that raced a release
-Newest = TypeVar("Newest")
 
 
 def _one_thread() -> None:
@@ -43,22 +34,22 @@ class Retriever:
     def __init__(
         self, store: str | os.PathLike[str], version: str | None = None, poll_seconds: float = 1
     ) -> None:
-        self._store = Store(store)
-        self._pinned = version is not None
+        self._follower = Follower(Store(store), version)
         self._poll_seconds = poll_seconds
-        self._lock = threading.Lock()
         self._stop = threading.Event()
-        self._waits_until: float | None = None
-        self._followers: dict[int, threading.Thread] = {}
-        self._stored = open_version(self._store, self._store.live() if version is None else version)
-        self._current = with_last_update(self._stored, self._store.updates)
+        self._threads: dict[int, threading.Thread] = {}
         self._follow()
 
     @property
-    def current(self) -> Version:
-        """The version being served. Hold on to it to ask one version several things."""
+    def served(self) -> Served:
+        """The live version and any canary. Hold on to it to ask several things of one state."""
         self._follow()
-        return self._current
+        return self._follower.served
+
+    @property
+    def current(self) -> Version:
+        """The live version, or the pinned one, with the last update."""
+        return self.served.live
 
     @property
     def version(self) -> str:
@@ -83,54 +74,19 @@ class Retriever:
         return self.recommend(similar_to=item_id, k=k, **options)
 
     def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
-        """Answer many requests from one version, faster than one by one."""
-        return self.current.recommend_batch(requests)
+        """Answer many requests from one release and update, faster than one by one."""
+        return self.served.recommend_batch(requests)
 
     def refresh(self) -> None:
         """Take the newest release and update now. If one cannot be opened, raise."""
         self._follow()
-        try:
-            self._take_release(self._live(), may_wait=False)
-        finally:  # a version that will not open must not hold back the stock of the one in use
-            self._take_update(self._last_update(), may_wait=False)
-
-    def _live(self) -> str:
-        return self._stored.name if self._pinned else self._store.live()
-
-    def _last_update(self) -> Update:
-        with self._lock:
-            return self._store.updates.head()
-
-    def _take_release(self, live: str, may_wait: bool = True) -> None:
-        with self._lock:
-            if live != self._stored.name and self._swap(open_version(self._store, live), may_wait):
-                log.info("Serving version %s", live)
-
-    def _take_update(self, update: Update, may_wait: bool = True) -> None:
-        with self._lock:
-            if update != self._current.update:
-                self._swap(self._stored, may_wait)
-
-    def _swap(self, stored: Version, may_wait: bool) -> bool:
-        """Around a release, an update may lack this version's vectors, and so its new items.
-
-        They or the next version follow at once. If neither does, the stock must not wait for ever.
-        """
-        current = with_last_update(stored, self._store.updates)
-        if current.update.is_derived_for(stored.name):
-            self._waits_until = None
-        elif may_wait and not self._pinned:
-            self._waits_until = self._waits_until or time.monotonic() + VECTORS_WAIT_SECONDS
-            if time.monotonic() < self._waits_until:
-                return False
-        self._current, self._stored = current, stored
-        return True
+        self._follower.refresh()
 
     def close(self) -> None:
         """Stop following releases. Dropping the last reference does the same."""
         self._stop.set()
-        if follower := self._followers.get(os.getpid()):
-            follower.join()
+        if thread := self._threads.get(os.getpid()):
+            thread.join()
 
     def __enter__(self) -> Self:
         return self
@@ -139,62 +95,30 @@ class Retriever:
         self.close()
 
     def _follow(self) -> None:
-        """Start this process's follower, once. A fork copies neither threads nor free locks."""
-        if os.getpid() in self._followers or self._stop.is_set():
+        """Start this process's thread, once. A fork copies neither threads nor free locks."""
+        if os.getpid() in self._threads or self._stop.is_set():
             return
-        if self._followers and not self._store.objects.root:
-            if self._pinned:
+        follower, stop = self._follower, threading.Event()
+        if self._threads and not follower.store.objects.root:
+            if follower.pinned:
                 return
-            self._store.live()  # raises after a fork: better than to serve one version for ever
-        stop = threading.Event()
-        arguments = (weakref.ref(self), stop, self._poll_seconds)
-        follower = threading.Thread(target=_poll, args=arguments, name="twotower", daemon=True)
-        if self._followers.setdefault(os.getpid(), follower) is follower:
-            self._lock, self._stop = threading.Lock(), stop
-            weakref.finalize(self, _end, stop, follower, os.getpid())
-            follower.start()
+            follower.store.live()  # raises after a fork: better than to serve one version for ever
+        arguments = (follower, stop, self._poll_seconds)
+        thread = threading.Thread(target=_poll, args=arguments, name="twotower", daemon=True)
+        if self._threads.setdefault(os.getpid(), thread) is thread:
+            follower.lock, self._stop = threading.Lock(), stop
+            weakref.finalize(self, _end, stop, thread, os.getpid())
+            thread.start()
 
 
-def _poll(reference: "weakref.ref[Retriever]", stop: threading.Event, seconds: float) -> None:
-    releases, updates = _Attempts(seconds), _Attempts(seconds)
-    while not stop.wait(seconds) and (retriever := reference()):
-        # The update first, since opening a version takes seconds.
-        updates.make(retriever, Retriever._last_update, Retriever._take_update)
-        releases.make(retriever, Retriever._live, Retriever._take_release)
-        del retriever
+def _poll(follower: Follower, stop: threading.Event, seconds: float) -> None:
+    while not stop.wait(seconds):
+        follower.poll(seconds)
 
 
-@dataclass
-class _Attempts:
-    """Takes what is newest. After a failure it waits, unless something newer comes."""
-
-    poll_seconds: float
-    failed: object = None
-    retry_at: float = 0
-
-    def make(
-        self,
-        retriever: Retriever,
-        look: Callable[[Retriever], Newest],
-        take: Callable[[Retriever, Newest], None],
-    ) -> None:
-        newest = None
-        try:
-            if self._is_due(newest := look(retriever)):
-                take(retriever, newest)
-        except Exception as error:  # whatever went wrong, what is in use still serves
-            if self._is_due(newest):
-                log.warning("Still serving version %s: %s", retriever.version, str(error))
-                self.failed = newest
-                self.retry_at = time.monotonic() + POLLS_BEFORE_RETRY * self.poll_seconds
-
-    def _is_due(self, newest: object) -> bool:
-        return newest != self.failed or time.monotonic() >= self.retry_at
-
-
-def _end(stop: threading.Event, follower: threading.Thread, pid: int) -> None:
-    """Also runs at exit, where Python would otherwise kill the follower inside native code."""
+def _end(stop: threading.Event, thread: threading.Thread, pid: int) -> None:
+    """Also runs at exit, where Python would otherwise kill the thread inside native code."""
     if pid == os.getpid():
         stop.set()
-        if follower is not threading.current_thread():
-            follower.join(timeout=2)
+        if thread is not threading.current_thread():
+            thread.join(timeout=2)

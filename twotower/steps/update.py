@@ -1,7 +1,7 @@
 """The update: serve changed catalogue rows and new events, with no training and no new index."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -25,7 +25,7 @@ from twotower.updates.derive import derive_for, with_derived
 from twotower.updates.parts import with_facts, without_update
 from twotower.updates.retention import known_plans
 from twotower.version.changes import CHANGES
-from twotower.version.store import Store
+from twotower.version.store import UNUSABLE, Store
 from twotower.version.updates import UNDOABLE, Update
 from twotower.version.verdict import Check
 
@@ -77,17 +77,23 @@ def _release(store: Store, drafting: Drafting) -> UpdateOutcome:
     """If another update or a release comes first, start again from that."""
 
     def attempt(stored: Version, head: Update) -> UpdateOutcome | None:
-        # Versions remember the last update that they read, also when updates/ has been deleted.
+        # Versions remember the last update that they read, also once the updates were deleted.
         taken = () if head.number else known_plans(store).values()
         number = 1 + max([head.number, *(max(plan.taken_over) for plan in taken)])
         draft, outcome = drafting(store, stored, head, head.but(number=number))
+        canary = store.log.head().canary
+        if draft and canary and not draft.is_derived_for(canary.version):
+            with suppress(*UNUSABLE):  # readers then leave its users on the live version
+                draft = with_derived(store, opened(canary.version), draft)
 
         def is_current() -> bool:
-            return store.live() == stored.name and store.updates.head() == head
+            released = store.log.head()
+            is_same = (released.live, released.canary) == (stored.name, canary)
+            return is_same and store.updates.head() == head
 
         return outcome if draft is None or store.updates.append(draft, is_current) else None
 
-    opened, outcome = lru_cache(1)(partial(open_version, store)), None
+    opened, outcome = lru_cache(2)(partial(open_version, store)), None
     while not outcome:
         with _unless_replaced(store) as live:
             outcome = store.updates.read(partial(attempt, opened(live)))

@@ -10,10 +10,21 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from twotower.errors import DamagedError
-from twotower.store.objects import Objects
+from twotower.store.objects import Listing, Objects
 from twotower.times import now
 
-Action = Literal["promote", "rollback", "resume", "prune"]
+Action = Literal["promote", "rollback", "resume", "prune", "canary"]
+UPDATES = "updates"
+"""The folder of log/ with the entries of `version.updates`. Its name sorts after any number."""
+
+
+class Canary(BaseModel, frozen=True):
+    version: str
+    share: float
+    """Of the users."""
+
+    def __str__(self) -> str:
+        return f"{self.version}, for {100 * self.share:g}% of the users"
 
 
 class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=True):
@@ -29,6 +40,7 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
     """The version that was live before this entry."""
 
     live: str | None = None
+    canary: Canary | None = None
     targets: list[str] = []
     """The versions that rollbacks lead to, the next one last."""
     retired: dict[str, datetime] = {}
@@ -43,6 +55,11 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
         default=[], validation_alias="doomed", serialization_alias="doomed"
     )
     """Versions that prune has claimed, and may still be deleting."""
+
+    @property
+    def served(self) -> list[str]:
+        """The live version, and any canary."""
+        return [name for name in (self.live, self.canary and self.canary.version) if name]
 
     def successor(self, action: Action, reason: str, **changes: Any) -> "Entry":
         """The next entry: this state, with some changes."""
@@ -75,17 +92,23 @@ def _name(number: int) -> str:
     return f"{number:010d}.json"
 
 
+def _last(names: Listing) -> int:
+    stems = [name.removesuffix(".json") for name in names]
+    return max((int(stem) for stem in stems if stem.isdigit()), default=0)
+
+
 class Log:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._last_seen = 0
 
+    def news(self) -> Listing:
+        """The last entries of releases and updates, in one request. Any new one changes them."""
+        return self._objects.listing("log", after=_name(max(0, self._last_seen - 1)))
+
     def head(self) -> Entry:
         """The last entry."""
-        names = self._objects.listing("log", after=_name(max(0, self._last_seen - 1)))
-        names = names or self._objects.listing("log")
-        stems = [name.removesuffix(".json") for name in names]
-        self._last_seen = number = max((int(stem) for stem in stems if stem.isdigit()), default=0)
+        self._last_seen = number = _last(self.news()) or _last(self._objects.listing("log"))
         return self.entry(number) if number else Entry()
 
     def live(self) -> str | None:

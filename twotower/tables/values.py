@@ -43,6 +43,10 @@ def as_ids(texts: list[str]) -> list[str]:
     return [text or "" for text in normalise_ids(pa.array(texts, pa.string())).to_pylist()]
 
 
+def as_id(text: str) -> str:
+    return text if text.isalnum() else as_ids([text])[0]
+
+
 def as_labels(texts: list[str]) -> list[str]:
     """The same for values of a categorical or filterable column."""
     return [text or "" for text in normalise_labels(pa.array(texts, pa.string())).to_pylist()]

@@ -10,7 +10,7 @@ from twotower.version.updates import Derived, Update
 
 
 def with_derived(store: Store, stored: Version, draft: Update) -> Update:
-    """The live version's vectors stay too, and the last other's for readers that still serve it."""
+    """Those of the served versions stay too, and the last other's for readers that still have it."""
     embedded, restored = embed_changed(store, stored, draft)
     unmoved = store.updates.new_part(draft.number, ITEM_VECTORS.empty_table())
     derived = Derived(embedded=embedded, restored=restored, moved=unmoved, revision=draft.revision)
@@ -19,7 +19,7 @@ def with_derived(store: Store, stored: Version, draft: Update) -> Update:
     )
     derived = derived.model_copy(update={"moved": store.updates.new_part(draft.number, moved)})
     others = [name for name in draft.derived if name != stored.name]
-    wanted = {*others[-1:], store.log.live()}
+    wanted = {*others[-1:], *store.log.head().served}
     kept = {name: draft.derived[name] for name in others if name in wanted}
     return draft.but(derived=kept | {stored.name: derived})
 

@@ -29,7 +29,9 @@ def prune_updates(store: Store) -> None:
 
     def attempt(head: Update) -> bool:
         released, plans = store.log.head(), known_plans(store)
-        if not {released.live, *released.targets} <= plans.keys():  # one may yet be restored
+        if (
+            not {released.live, *released.served, *released.targets} <= plans.keys()
+        ):  # one may yet be restored
             return True
         update, time, all_plans = pc.field("update"), pc.field("time"), plans.values()
         changes = (update > min(plan.taken_over.changes for plan in all_plans)) | (

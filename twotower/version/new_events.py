@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from twotower.arrays import concat_ranges
 from twotower.event_types import EventTypes
-from twotower.tables.values import as_ids
+from twotower.tables.values import as_id
 from twotower.times import to_micros
 from twotower.version.ids import keys_of
 from twotower.version.plan import Plan
@@ -76,7 +76,7 @@ class NewEvents:
 
     def of_user(self, user_id: str) -> pa.Table | None:
         # A caller may spell an id as their file did: 17850.0 for 17850.
-        spelt = user_id if user_id.isalnum() else as_ids([user_id])[0]
+        spelt = as_id(user_id)
         events = self.of_keys(keys_of([spelt]))
         return events and events.filter(pc.equal(events["user_id"], spelt))
 

@@ -7,6 +7,7 @@ from twotower.store.log import Entry
 
 class Status(StrEnum):
     LIVE = "live"
+    CANARY = "canary"
     REPLACED = "replaced"
     """It was live until a promotion, and rollbacks lead back to it."""
     ROLLED_BACK = "rolled back"
@@ -19,6 +20,8 @@ def status_of(version: str, head: Entry, is_refused: bool) -> Status:
     """`head` is the log's last entry. A refusal counts only until the version is forced live."""
     if version == head.live:
         return Status.LIVE
+    if version in head.served:
+        return Status.CANARY
     if version in head.retired:
         return Status.REPLACED if version in head.targets else Status.ROLLED_BACK
     return Status.REFUSED if is_refused else Status.UNRELEASED

@@ -1,7 +1,7 @@
-"""updates/: what has changed since the versions were built. It lies beside them, and holds for all.
+"""Updates: what has changed since the versions were built. They lie beside those, and hold for all.
 
-    updates/log/0000000042.json      an update: the whole state that it left, as names of parts
-    updates/parts/0000000042-ID      an Arrow table that never changes, named for its first update
+    log/updates/0000000042.json    an update: the whole state that it left, as names of parts
+    updates/0000000042-ID          an Arrow table that never changes, named for its first update
 
 An update is the create-only write of the next number, so a reader sees all of it or none. Since
 each has the whole state, readers need only the last, and its writer deletes what came before.
@@ -22,10 +22,11 @@ from pydantic import BaseModel, ValidationError
 from twotower.errors import DamagedError, TooNewError, TwoTowerError
 from twotower.store import cache
 from twotower.store.bucket import Bucket
+from twotower.store.log import UPDATES
 from twotower.store.objects import ObjectInfo, Objects
 
 FORMAT = 1
-LOG, PARTS = "updates/log", "updates/parts"
+LOG, PARTS = f"log/{UPDATES}", "updates"
 ENTRIES_KEPT = 16
 UNDOABLE = 24
 """How many of the newest updates can be taken back."""
@@ -130,7 +131,7 @@ class Updates:
         """The last update. While there is no new one, this is one listing of a few names."""
         while True:
             number, info = max(self._entries().items(), default=(0, None))
-            # A number can come again once updates/ has been deleted, so the file's time counts too.
+            # A number can come again once the entries were deleted, so the file's time counts too.
             if (number, info) == (self._last.number, self._last_info):
                 return self._last
             if update := self._read_entry(number) if number else Update():
@@ -233,7 +234,7 @@ class Updates:
         with suppress(ValidationError):
             if (found := _AnyFormat.model_validate_json(content).format) > FORMAT:
                 raise TooNewError(
-                    f"{self._objects.location}/updates has format {found}, and this "
+                    f"{self._objects.location}/{LOG} has format {found}, and this "
                     f"twotower reads formats up to {FORMAT}. Upgrade twotower."
                 )
             update = Update.model_validate_json(content)
@@ -264,7 +265,7 @@ class Updates:
     def _damaged(self, key: str) -> DamagedError:
         return DamagedError(
             f"{self._objects.location}/{key} is missing or damaged.\nRestore it from a backup. "
-            "Or delete the folder updates/, and run `twotower update` to read the inputs again."
+            f"Or delete the folder {LOG}/, and run `twotower update` to read the inputs again."
         )
 
 

@@ -7,12 +7,24 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from twotower.errors import InputError
-from twotower.serving.request import MAX_CANDIDATES, MAX_VALUES, OPTIONS, Reason, Request, Scorer, ValueKind
+from twotower.serving.request import (
+    MAX_CANDIDATES,
+    MAX_VALUES,
+    OPTIONS,
+    Reason,
+    Request,
+    Scorer,
+    ValueKind,
+)
 
 MAX_BATCH, MAX_BATCH_ITEMS = 1000, 500_000
 MAX_SLOW_BATCH = 10
 # Parsing holds the interpreter's lock, and an object takes far more memory than its text.
-MAX_SYNTAX = {"keys": (b":", 30_000), "lists and objects": (b"[{", 30_000), "values": (b",", 600_000)}
+MAX_SYNTAX = {
+    "keys": (b":", 30_000),
+    "lists and objects": (b"[{", 30_000),
+    "values": (b",", 600_000),
+}
 Model = TypeVar("Model", bound=BaseModel)
 # A function cannot be sent, so a request's scorer is the server's own.
 JSON_TYPES: dict[ValueKind, Any] = {
@@ -87,7 +99,9 @@ def parse_batch(content: bytes, scorer: Scorer | None) -> list[Request]:
         except InputError as error:
             raise InputError(f"requests.{number}.{error}") from None
     if (items := sum(max(r.k, r.candidates or 0) for r in requests)) > MAX_BATCH_ITEMS:
-        raise InputError(f"requests: they ask for {items:,} items. Ask for {MAX_BATCH_ITEMS:,} at most.")
+        raise InputError(
+            f"requests: they ask for {items:,} items. Ask for {MAX_BATCH_ITEMS:,} at most."
+        )
     if sum(request.exact for request in requests) > MAX_SLOW_BATCH:
         raise InputError(f"requests: give at most {MAX_SLOW_BATCH} with `exact`.")
     return requests
@@ -126,7 +140,9 @@ def _request(body: BaseModel, scorer: Scorer | None) -> Request:
             raise InputError(f"{name}: found {count:,} values. Give {limit:,} at most.")
     if (count := sum(map(_count_values, given["boost"] or ()))) > MAX_VALUES:
         raise InputError(f"boost: found {count:,} values. Give {MAX_VALUES:,} at most.")
-    request = Request(**given, scorer=scorer if given["rank"] and given["similar_to"] is None else None)
+    request = Request(
+        **given, scorer=scorer if given["rank"] and given["similar_to"] is None else None
+    )
     # The work of these stages grows faster than k.
     if request.k > MAX_CANDIDATES and (request.max_per or request.diversity or request.reasons):
         raise InputError(

@@ -4,7 +4,13 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import GaugeMetricFamily, InfoMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
@@ -65,7 +71,9 @@ class _State:
         for name, text in GAUGES.items():
             value = math.nan if values[name] is None else values[name]
             yield GaugeMetricFamily(f"twotower_{name}", text, value)
-        yield InfoMetricFamily("twotower_version", "The live version.", {"version": served.live.name})
+        yield InfoMetricFamily(
+            "twotower_version", "The live version.", {"version": served.live.name}
+        )
         if served.canary:
             share = GaugeMetricFamily("twotower_canary_share", "Of the users.", labels=["version"])
             share.add_metric([served.canary.name], served.share)
