@@ -24,6 +24,7 @@ STAGES = {
     "heavy_user": "pipeline",
     "embedding": "embedding",
     "autofaiss": "peer",
+    "search": "search",
     "reader": "reader",
     "update": "update",
 }

@@ -16,19 +16,23 @@ from twotower.index.search import Query, SearchBudget, search
 from twotower.index.tune import GroundTruth
 from twotower.serving.version import Version
 
-PEERS = Path(".tools/peers").absolute()  # autofaiss needs numpy 1
-PACKAGES = ["autofaiss==2.18.0", "numpy==1.26.4", "pyarrow<21", "matplotlib"]
+# By the name of an environment's folder. autofaiss needs numpy 1.
+PACKAGES = {
+    "peers": ["autofaiss==2.18.0", "numpy==1.26.4", "pyarrow<21", "matplotlib"],
+    "scann": ["scann==1.4.2"],
+}
 USERS = 300
 SCALES = (0.125, 0.25, 0.5, 0.7, 1, 1.4, 2, 4)
 PART = 1_000_000
 
 
-def run_script(name: str, *arguments: Path) -> None:
+def run_script(name: str, *arguments: Path, peers: str = "peers") -> None:
     """Run one of this folder's scripts in the peers' environment, which is made on first use."""
-    python, installed = PEERS / "bin" / "python", PEERS / "installed"
+    folder = Path(".tools", peers).absolute()
+    python, installed = folder / "bin" / "python", folder / "installed"
     if not installed.exists():
-        venv.create(PEERS, with_pip=True)
-        subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES], check=True)
+        venv.create(folder, with_pip=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[peers]], check=True)
         installed.touch()
     script = Path(__file__).parent / "scripts" / name
     subprocess.run([python, script, *arguments], check=True, stdout=sys.stderr)
@@ -42,8 +46,8 @@ def autofaiss(project: Path, _: int) -> dict:
     with tempfile.TemporaryDirectory(dir=project) as temporary:
         scratch = Path(temporary)
         (scratch / "vectors").mkdir()
-        for start in range(0, len(version.vectors), PART):
-            part = version.vectors[start : start + PART].astype(np.float32)
+        for start in range(0, len(version.items), PART):
+            part = version.index.vectors[start : start + PART].astype(np.float32)
             np.save(scratch / "vectors" / f"{start:010}.npy", part)
         np.savez(scratch / "users.npz", sample.users, [answer.rows for answer in sample.answers])
         run_script("build_autofaiss.py", scratch)

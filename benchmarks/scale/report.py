@@ -29,6 +29,7 @@ def tables() -> str:
     parts = [
         f"Hardware: {_hardware()}.",
         _table("Stage|Items|twotower|Peer|Ratio", _against_peers(found)),
+        _table("Items|Search at recall 0.95|Filter|twotower, ms|Peer, ms|Ratio", _searches(found)),
         _table("Run|Items|Time|Peak memory|By step, s", _runs(found)),
         _table("Items|Filter|Median, ms|p99, ms|Recall|Faster than the scan", _requests(found)),
         _table(
@@ -70,8 +71,27 @@ def _count(items: int) -> str:
 
 def _at_target(curve: list[dict]) -> float:
     """The latency at recall 0.95, between the measured points; infinite if it is never reached."""
-    recalls, times = (np.array([point[key] for point in curve]) for key in ("recall", "ms"))
-    return float(np.interp(0.95, recalls, times, right=np.inf))
+    by_time = sorted(curve, key=lambda point: point["ms"])
+    recalls, times = (np.array([point[key] for point in by_time]) for key in ("recall", "ms"))
+    is_best = recalls == np.maximum.accumulate(recalls)  # no faster point has a higher recall
+    return float(np.interp(0.95, recalls[is_best], times[is_best], right=np.inf))
+
+
+def _searches(found: Results) -> Iterator[tuple]:
+    for items, search in ((items, s["search"]) for items, s in found.items() if "search" in s):
+        rows = [
+            (name, "none", search["twotower"], curve) for name, curve in search["peers"].items()
+        ]
+        for name, curves in search["same_index"].items():
+            rows.append(("FAISS on our index", name, curves["twotower"], curves["FAISS"]))
+        for peer, where, *curves in rows:
+            ours, theirs = map(_at_target, curves)
+            cells = (
+                (f"{theirs:.2f}", f"{theirs / ours:.1f}")
+                if theirs < np.inf
+                else ("not reached", "")
+            )
+            yield _count(items), peer, where, f"{ours:.2f}", *cells
 
 
 def _against_peers(found: Results) -> Iterator[tuple]:
@@ -96,8 +116,8 @@ COMPARISONS: list[tuple[str, str, str, Callable[[dict, int], tuple[float, float]
         lambda s, _: (s["reembed"]["steps"]["index"], s["autofaiss"]["seconds"]),
     ),
     (
-        "Index size", "autofaiss", "bytes an item",
-        lambda s, items: (s["reembed"]["index"]["bytes"] / items, s["autofaiss"]["bytes"] / items),
+        "Index size, with the vectors that it rescores by", "autofaiss", "bytes an item",
+        lambda s, items: (s["reembed"]["index"]["bytes"] / items + 2 * s["reader"]["dim"], s["autofaiss"]["bytes"] / items),
     ),
     (
         "Search at recall 0.95", "autofaiss", "ms",

@@ -207,3 +207,8 @@ def test_what_a_build_has_taken_over_is_no_reason_to_pass_over_a_row(shop):
     assert "taken back" in shop.cli("update", "--undo", wrong)["reembed_due"]
     shop.change("item_id,in_stock\n00001,false\n")
     assert "00001" not in shop.served(where=IN_STOCK)
+
+
+def test_a_huge_bound_on_a_number_is_compared_and_no_fault(shop):
+    shop.change("item_id,price\n00001,50\n")
+    assert len(shop.served(where={"price": {"lt": 10**400, "gt": -(10**400)}})) == 240
