@@ -54,4 +54,4 @@ class RunUpdate(Task):
             command = f"run the re-embed DAG, since {due}"
         elif done.outcome == "updated":
             command = f"nothing, or `twotower update --undo {done.update}` to take it back"
-        return f"{describe(done)} Live: {done.version}. Next: {command}."
+        return " ".join([*describe(done), f"Next: {command}."])

@@ -34,7 +34,7 @@ def test_status_follows_an_update_and_its_undoing(project, text):
 
     started, new = datetime.now(UTC), len(events) - len(events_before(NIGHT))
     assert text("update", change(project, *range(1, 40, 2))).splitlines() == [
-        f"Update 1 serves 20 changed items and {new:,} new events. Live: {project.live}",
+        f"Update 1 serves 20 changed items and {new:,} new events. Live: {project.live}.",
         "Run `twotower reembed`, since 20 of its 240 items have changed.",
     ]
     status, newest = project.cli("status"), f"{events.timestamp.max():%FT%TZ}"

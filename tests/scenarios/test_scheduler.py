@@ -1,7 +1,7 @@
 """The real scheduler: a scheduled run, a 3-day backfill and a manual trigger overlap.
 
 With --full, every step of all five runs goes through spark-submit, and a catalogue Asset then
-starts a re-embed. The short form seals all steps but one beforehand.
+starts a re-embed. The short form seals all steps but one beforehand. The update DAG runs too.
 """
 
 import json
@@ -25,7 +25,7 @@ from twotower.run import Run
 from twotower.steps.plan import plan_night
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "airflow_local.py"
-NIGHTLY, REEMBED = "twotower_nightly", "twotower_reembed"
+NIGHTLY, REEMBED, UPDATE = "twotower_nightly", "twotower_reembed", "twotower_update"
 DAY = pd.Timedelta(days=1)
 PATIENCE = 3000
 
@@ -102,8 +102,10 @@ def make_project(folder, today):
     """Events up to tomorrow, and for each day a catalogue of its own size."""
     events = make_events()
     events["timestamp"] += today + 2 * DAY - (START + DAYS * DAY)
-    more = '[schedule]\nmarker = "ready/{date}"\n'
+    more = '[schedule]\nmarker = "ready/{date}"\nupdate_minutes = 60\n'
     project = Project.create(folder, events, catalog="items/{date}.parquet", more=more)
+    config = project.file.read_text()
+    project.file.write_text(config.replace("[train]", 'changes = "stock*.csv"\n[train]'))
     (folder / "ready").mkdir()
     for back in range(-1, 4):
         project.write(f"items/{today - back * DAY:%F}.parquet", make_items(250 - back))
@@ -129,7 +131,7 @@ def test_overlapping_runs_leave_the_newest_as_of_live(tmp_path, full, request):
             request.getfixturevalue("spark")
             seal_beforehand(project, [*days, today, now])
         log_in(airflow)
-        airflow.until(lambda: airflow.get("dags", "total_entries") == 2 and airflow.runs())
+        airflow.until(lambda: airflow.get("dags", "total_entries") == 3 and airflow.runs())
         dates = (f"--from-date={days[0]:%F}", f"--to-date={days[-1]:%F}")
         airflow.cli("backfill", "create", f"--dag-id={NIGHTLY}", *dates)
         conf = {} if full else {"as_of": now.isoformat()}
@@ -141,6 +143,7 @@ def test_overlapping_runs_leave_the_newest_as_of_live(tmp_path, full, request):
 
         seen = set()
         airflow.until(lambda: seen.update(waiting()) or len(seen) == 5)
+        airflow.until(lambda: [run["state"] for run in airflow.runs(UPDATE)] == ["success"])
         for moment in (today + DAY, today, *days[1:]):
             (project.folder / "ready" / f"{moment:%F}").touch()
         # The oldest day's input comes only once a newer day is live.
@@ -150,6 +153,7 @@ def test_overlapping_runs_leave_the_newest_as_of_live(tmp_path, full, request):
 
         check_the_night(airflow, project, [*days, today], None if full else now)
         check_the_links_and_logs(airflow, project, tmp_path / "airflow")
+        check_the_updates(airflow, project)
         if full:
             check_a_catalog_event_starts_a_reembed(airflow, project, today)
         assert airflow.listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
@@ -189,6 +193,20 @@ def check_the_links_and_logs(airflow, project, home):
     assert oldest["note"].startswith("Nothing was released: a newer as-of")
     logs = "".join(file.read_text() for file in home.glob("logs/dag_id=*/**/*.log"))
     assert "passed the gate" in logs and not re.search("ImportError|ModuleNotFound", logs)
+
+
+def check_the_updates(airflow, project):
+    """The scheduled run came before the first release, and the next is an hour away."""
+    (scheduled,) = airflow.runs(UPDATE)
+    assert scheduled["run_type"] == "scheduled" and scheduled["note"].startswith("Nothing is live")
+    (project.folder / "stock.csv").write_text("item_id,listed\n00001,false\n")
+    trigger = {"logical_date": None}
+    airflow.client.post(f"/api/v2/dags/{UPDATE}/dagRuns", json=trigger).raise_for_status()
+    airflow.until(lambda: [run["state"] for run in airflow.runs(UPDATE)] == ["success"] * 2)
+    (manual,) = (run for run in airflow.runs(UPDATE) if run["run_type"] == "manual")
+    assert manual["note"].startswith("Update 1 serves 1 changed item")
+    served = project.ask(history=[], k=999).item_ids
+    assert len(served) == 249 and "00001" not in served
 
 
 def check_a_catalog_event_starts_a_reembed(airflow, project, today):

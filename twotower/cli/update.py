@@ -64,27 +64,28 @@ def main(args: argparse.Namespace) -> None:
         failed = [check.model_dump(include={"name", "message"}) for check in done.failed]
         print(json.dumps(vars(done) | {"failed": failed, "reembed_due": due}))
     elif not done.failed:
-        print(f"{describe(done)} Live: {done.version}")
+        print(*describe(done), sep="\n")
         if due:
             print(f"Run `twotower reembed`, since {due}.")
     if done.failed:
         raise RefusedError(done.refusal, done.version)
 
 
-def describe(done: "UpdateOutcome") -> str:
-    """What an update that was not refused did, for the command and the DAG."""
+def describe(done: "UpdateOutcome") -> list[str]:
+    """The lines that say what an update did, unless it was refused. The DAG shows them too."""
     counts = f"{counted(done.items, 'changed item')} and {counted(done.events, 'new event')}"
-    if done.outcome == "unchanged":
-        return "Found no new changes or events."
-    if done.outcome == "undone":
-        return f"Took back update {done.update}, which had {counts}."
-    text = f"Update {done.update} serves {counts}."
+    what = {
+        "updated": f"Update {done.update} serves {counts}",
+        "undone": f"Took back update {done.update}, which had {counts}",
+        "unchanged": "Found no new changes or events",
+    }[done.outcome]
+    lines = [f"{what}. Live: {done.version}."]
     if done.unknown_items:
-        text += (
-            f" The catalogue lacks {done.unknown_items:,} of the items that it names. To add one, "
-            "send a row that describes it, or has listed = true."
+        lines.append(
+            f"The catalogue lacks {done.unknown_items:,} of the items that it names. To add one, "
+            "send a row with its description, or with listed = true."
         )
-    return text
+    return lines
 
 
 def counted(number: int, noun: str) -> str:
