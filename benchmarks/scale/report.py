@@ -117,7 +117,10 @@ COMPARISONS: list[tuple[str, str, str, Callable[[dict, int], tuple[float, float]
     ),
     (
         "Index size, with the vectors that it rescores by", "autofaiss", "bytes an item",
-        lambda s, items: (s["reembed"]["index"]["bytes"] / items + 2 * s["reader"]["dim"], s["autofaiss"]["bytes"] / items),
+        lambda s, items: (
+            s["reembed"]["index"]["bytes"] / items + 2 * s["reader"]["dim"],
+            s["autofaiss"]["bytes"] / items,
+        ),
     ),
     (
         "Search at recall 0.95", "autofaiss", "ms",

@@ -84,7 +84,7 @@ class Vocabulary:
         return padded(columns, present, np.int64), padded(weights, present, np.float32)
 
     def _known_tokens(self, batch: pa.RecordBatch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each one's row, its position among `keys`, and its weight. One may occur twice in a row."""
+        """Each one's row, position among `keys` and weight. A row may have one twice."""
         found = _tokens(batch, self.knots, self.text_rules)
         columns = find(self.keys, found.keys)
         known = (columns >= 0) & (found.weights > 0)

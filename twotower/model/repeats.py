@@ -1,4 +1,4 @@
-"""The repeat term's network, which scores a user's own items. `repeat_scorer` says how it is used."""
+"""The repeat term's network, which scores a user's own items. `repeat_scorer` runs it."""
 
 import json
 from pathlib import Path

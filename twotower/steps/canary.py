@@ -20,7 +20,7 @@ def canary(config: Config, version: str, share: float, reason: str, force: bool)
         running = head.canary.version if head.canary else None
         if running not in (None, version):
             raise InputError(
-                f"{running} is the canary.\nEnd it first, with `twotower canary {running} --share 0`."
+                f"{running} is the canary.\nEnd it first: `twotower canary {running} --share 0`."
             )
         if head.canary == wanted:
             store.manifest(version)

@@ -10,7 +10,7 @@ from twotower.version.updates import Derived, Update
 
 
 def with_derived(store: Store, stored: Version, draft: Update) -> Update:
-    """Those of the served versions stay too, and the last other's for readers that still have it."""
+    """Those of the served versions stay too, and the last other's, for readers that lag."""
     embedded, restored = embed_changed(store, stored, draft)
     unmoved = store.updates.new_part(draft.number, ITEM_VECTORS.empty_table())
     derived = Derived(embedded=embedded, restored=restored, moved=unmoved, revision=draft.revision)

@@ -32,7 +32,6 @@ def with_facts(
     return draft.but(
         revision=draft.number,
         applied=applied,
-        changed_at=at if items else draft.changed_at,
         changes=_with_table(updates, draft.number, draft.changes, changes, compact),
         events=_with_table(updates, draft.number, draft.events, events, lambda t: t.sort_by("key")),
     )

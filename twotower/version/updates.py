@@ -93,8 +93,6 @@ class Update(_AnyFormat, frozen=True):
     """Those that can still be taken back, oldest first."""
     undone: dict[int, int] = {}
     """The updates that were last taken back, each with the number of the update that did it."""
-    changed_at: datetime | None = None
-    """When catalogue rows last changed."""
 
     def but(self, **changes: object) -> "Update":
         return self.model_copy(update=changes)

@@ -41,7 +41,7 @@ class Ranker:
     ) -> Hits:
         """Rank the first `candidates` hits. The others follow in their order, with lower scores.
 
-        The hits' scores hold their `bonuses`. The trees judge without them, and they are added after.
+        The hits' scores hold their `bonuses`. The trees judge without them, and get them added.
         """
         if not len(history) or not len(hits.rows):  # it has learnt nothing about new users
             return hits
