@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import pandas as pd
 
 from benchmarks.quality import baselines as simple
+from benchmarks.quality.day import one_day
 from benchmarks.quality.nights import measure, night, one_night, write_project
 from benchmarks.quality.protocols import Split, split
 from benchmarks.quality.public import load
@@ -85,6 +86,11 @@ def week(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
             yield about | {"users": len(held.targets)} | measure(project, manifest, held)
 
 
+def day(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    """A day of news with an update every half hour, against the last half hour's bestsellers."""
+    yield from one_day(scratch, load(args.data, "globo-news")[0], pd.Timestamp(args.day, tz="UTC"))
+
+
 def encoder(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
     from benchmarks.quality.encoder import rate, two_nights
 
@@ -94,13 +100,15 @@ def encoder(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
 
 
 def main() -> None:
-    stages = {stage.__name__: stage for stage in (ours, baselines, logq, sasrec, week, encoder)}
+    functions = (ours, baselines, logq, sasrec, week, day, encoder)
+    stages = {stage.__name__: stage for stage in functions}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.quality", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with the public files")
     parser.add_argument("stage", choices=stages)
     parser.add_argument("cases", nargs="*", default=CASES, help="SET:PROTOCOL; by default all")
     parser.add_argument("--settings", type=Path, help="more TOML tables, for the stage `ours`")
     parser.add_argument("--epochs", type=int, default=10, help="of SASRec")
+    parser.add_argument("--day", default="2017-10-11", help="for the stage `day`")
     args = parser.parse_args()
     with TemporaryDirectory(prefix="twotower-") as scratch:
         for result in stages[args.stage](args, Path(scratch)):
