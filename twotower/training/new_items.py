@@ -27,7 +27,7 @@ FIRST_PERIODS = 4  # an item's first days
 # In the log's first quarter, old items have their first events too. Its last quarter tells how
 # often items with no events go on to have some.
 QUARTER = 0.25
-FIT_ITEMS, FIT_ITERATIONS, RIDGE = 50_000, 60, 3.0
+FIT_ITEMS, FIT_ITERATIONS, RIDGE = 50_000, 60, 10.0
 CHUNK = 1 << 16  # items that are read at a time
 
 
