@@ -30,7 +30,7 @@ def main(args: argparse.Namespace) -> None:
     from twotower.version.store import Store
 
     if all(getattr(args, name) is None for name in QUERY_OPTIONS):
-        raise InputError("Give --user, --history, both, or else --similar-to.")
+        raise InputError("Give --user, --history, both, or else --similar-to or --goes-with.")
     store, request = Store(load_config(args.config).store), request_from(args)
     version = with_last_update(open_version(store, args.version or store.live()), store.updates)
     [result] = version.recommend_batch([request])

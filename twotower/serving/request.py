@@ -152,6 +152,13 @@ class Request:
         "How many places go to the best-fitting items with few or no events.",
         http_limit=MAX_CANDIDATES,
     )
+    goes_with: Sequence[str] | None = _option(
+        None,
+        ValueKind.IDS,
+        "Item ids, such as a cart's, for the items that are taken together with them.",
+        per_user=True,
+        http_limit=MAX_IDS,
+    )
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -174,7 +181,7 @@ class Request:
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(Request)}
 EXPORT_OPTIONS = [name for name, option in OPTIONS.items() if not option.per_user]
-QUERY_OPTIONS = ("user_id", "history", "similar_to")
+QUERY_OPTIONS = ("user_id", "history", "goes_with", "similar_to")
 """What a request is for."""
 
 
@@ -260,7 +267,7 @@ class Result:
     unknown_user: bool = False
     """The version has no such user_id, so the answer knows only the history that was given."""
     unknown_items: list[str] = field(default_factory=list)
-    """The ids in history or similar_to that the version does not know, and so skipped."""
+    """The ids in history, goes_with or similar_to that the version does not know, and skipped."""
     reasons: list[Reason | None] | None = None
     """If asked for, one for each item. With no history, each is None."""
     update: int = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from twotower.index.record import read_record
 from twotower.index.search import Query, search
 from twotower.index.slots import Subset
 from twotower.model.towers import UserEncoder
+from twotower.serving.complements import Completion, ending_with, open_complements
 from twotower.serving.filters import Filters
 from twotower.serving.histories import followed_by, history_of
 from twotower.serving.ranking.diversity import Cap, concatenate, fill, select
@@ -79,6 +81,13 @@ class Resolved:
     excluded: np.ndarray
     unknown_user: bool
     unknown_items: list[str]
+    given: np.ndarray
+    """The rows of `goes_with`."""
+    completion: Completion | None
+
+    @property
+    def needs_user_tower(self) -> bool:
+        return self.request.similar_to is None and self.completion is None
 
 
 class Version:
@@ -104,6 +113,7 @@ class Version:
             self.vectors: Vectors = self.index.vectors
             self.types = self.spec.types
             self.repeats = open_repeat_term(folder, self.vectors, self.types)
+            self.complements = open_complements(folder, self.index, self.record.budget, self.types)
             self.ranker = open_ranker(folder, self.vectors, self.categories)
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedError(f"{folder}: cannot be opened: {error}") from error
@@ -172,26 +182,40 @@ class Version:
         if context := checked_context(request.context, self.spec):
             history = replace(history, context=history.context | context)
         check_caps(request.max_per, self.spec)
+        liked, excluded = without_disliked(history, self.types), self._excluded(request, history)
+        given, completion = NO_ROWS, None
+        if ids := checked_ids("goes_with", request.goes_with):
+            rows = self.items.rows(ids)
+            unknown_items = list(dict.fromkeys([*unknown_items, *compress(ids, rows < 0)]))
+            given, excluded = rows[rows >= 0], np.union1d(excluded, rows[rows >= 0])
+            if self.complements:
+                completion = self.complements.complete(given, liked, self.vectors)
+            if completion is None:
+                history = ending_with(history, given, self.types, at)
         return Resolved(
             request,
             history,
-            without_disliked(history, self.types),
+            liked,
             at=at,
             within=self.filters.subset(request.where),
-            excluded=self._excluded(request, history),
+            excluded=excluded,
             unknown_user=request.user_id is not None and stored is None,
             unknown_items=unknown_items,
+            given=given,
+            completion=completion,
         )
 
     def queries(self, resolved: Sequence[Resolved]) -> list[Query]:
-        users = [one for one in resolved if one.request.similar_to is None]
+        users = [one for one in resolved if one.needs_user_tower]
         histories, now = [one.history for one in users], [one.at for one in users]
         vectors = encode_users(self.encoder, self.vectors, histories, now)
         encoded = zip(vectors, self._own_hits(users, vectors), strict=True)
         queries = []
         for one in resolved:
             request, depth = one.request, self._depth(one.request)
-            if request.similar_to is None:
+            if one.completion:
+                vector, own = one.completion
+            elif request.similar_to is None:
                 user, own = next(encoded)
                 vector = user.query
             else:
@@ -219,7 +243,8 @@ class Version:
         return [found.get(i, NO_HITS) for i in range(len(users))]
 
     def _ranks(self, request: Request) -> bool:
-        return bool(self.ranker and request.rank and request.similar_to is None)
+        is_for_items = request.similar_to is not None or request.goes_with is not None
+        return bool(self.ranker and request.rank and not is_for_items)
 
     def _candidates(self, request: Request) -> int:
         return int(request.candidates or self.spec.candidates)
@@ -244,7 +269,10 @@ class Version:
             hits = self._explore(one, query, Hits(hits.rows[:k], hits.scores[:k]))
         rows, scores, why = hits.rows[:k], hits.scores[:k].tolist(), None
         if request.reasons:
+            history = History(one.given) if len(one.given) else history
             why = reasons(rows, history, self.types, self.vectors, self.items, self.categories)
+            if self.complements and one.completion:
+                why = self.complements.explain(rows, one.given, self.items, why)
         ids = self.items.names(rows)
         return Result(
             self.name, ids, scores, one.unknown_user, one.unknown_items, why, self.update.number

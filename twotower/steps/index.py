@@ -26,6 +26,7 @@ from twotower.store.folder import Folder
 from twotower.times import to_micros
 from twotower.version import files
 from twotower.version.activity import write_recent_events
+from twotower.version.baskets_writer import write_baskets
 from twotower.version.catalog import CatalogTable
 from twotower.version.filter_columns import write_filter_column
 from twotower.version.ids import write_ids
@@ -46,6 +47,7 @@ def index(run: Run, out: Folder) -> IndexStats:
     # The tables are written in other threads meanwhile, as most of this step uses one core.
     with (out / VERSION).writing() as folder, ThreadPoolExecutor(2) as pool:
         tables = pool.submit(_write_tables, folder, catalog, keys, sequences, run.plan)
+        baskets = pool.submit(write_baskets, folder, sequences, len(keys), spec.types)
         write_users(folder, sequences, keys)
         write_repeat_items(folder, run.part(files.TOWERS).fetch(), keys)
         listed = catalog.listed()
@@ -58,6 +60,7 @@ def index(run: Run, out: Folder) -> IndexStats:
         assigned = _build(run, shape, quantizer, parts, out / "codes", folder)
         built = InvertedIndex(folder)
         tables.result()  # before tuning, which times its searches
+        baskets.result()
         tuning = tune(built, assigned, users, settings, shape.bits)
 
         write_filter = partial(_write_filter, folder, catalog, built.slots.rows)
