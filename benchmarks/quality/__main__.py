@@ -10,6 +10,7 @@ import pandas as pd
 
 from benchmarks.quality import baselines as simple
 from benchmarks.quality.day import one_day
+from benchmarks.quality.baskets import SETS, compare
 from benchmarks.quality.nights import measure, night, one_night, write_project
 from benchmarks.quality.protocols import Split, split
 from benchmarks.quality.public import load
@@ -99,8 +100,14 @@ def encoder(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
     yield from two_nights(titles, scratch)
 
 
+def baskets(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    settings = args.settings.read_text() if args.settings else ""
+    for name in SETS if args.cases == CASES else args.cases:
+        yield from compare(args.data, name, scratch, settings)
+
+
 def main() -> None:
-    functions = (ours, baselines, logq, sasrec, week, day, encoder)
+    functions = (ours, baselines, logq, sasrec, week, day, baskets, encoder)
     stages = {stage.__name__: stage for stage in functions}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.quality", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with the public files")
