@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
+from benchmarks.quality import audience as audiences
 from benchmarks.quality import baselines as simple
 from benchmarks.quality.nights import measure, night, one_night, write_project
 from benchmarks.quality.protocols import Split, split
@@ -93,8 +94,15 @@ def encoder(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
     yield from two_nights(titles, scratch)
 
 
+def audience(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    settings = args.settings.read_text() if args.settings else ""
+    for case in audiences.CASES if args.cases is CASES else args.cases:
+        yield from audiences.run(args.data, case, settings, scratch / case.replace(":", "-"))
+
+
 def main() -> None:
     stages = {stage.__name__: stage for stage in (ours, baselines, logq, sasrec, week, encoder)}
+    stages["audience"] = audience
     parser = argparse.ArgumentParser(prog="python -m benchmarks.quality", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with the public files")
     parser.add_argument("stage", choices=stages)

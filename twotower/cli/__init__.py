@@ -13,7 +13,7 @@ from twotower.errors import TwoTowerError
 
 COMMANDS = (
     "demo", "init", "estimate", "evaluate", "run", "reembed", "update", "status", "report",
-    "recommend", "serve", "export", "promote", "rollback", "resume", "prune",
+    "recommend", "audience", "serve", "export", "promote", "rollback", "resume", "prune",
 )  # fmt: skip
 
 

@@ -5,15 +5,16 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 import faiss
 import torch
 
+from twotower.serving.audience import Audience, find_audience
 from twotower.serving.overlay import with_last_update
-from twotower.serving.request import Request, Result, request_of
+from twotower.serving.request import EventType, Request, Result, request_of
 from twotower.serving.validation import checked_ids
 from twotower.serving.version import Version, open_version
 from twotower.version.store import Store
@@ -80,6 +81,16 @@ class Retriever:
         """The k items most like this one, by cosine. The options are the fields of `Request`."""
         checked_ids("item_id", [item_id])
         return self.recommend(similar_to=item_id, k=k, **options)
+
+    def audience(
+        self,
+        item_id: str,
+        k: int = Request.k,
+        *,
+        exclude_seen: bool | Collection[EventType] | None = None,
+    ) -> Audience:
+        """The k users most likely to take this item. An unknown item is an InputError."""
+        return find_audience(self.current, item_id, k, exclude_seen)
 
     def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
         """Answer many requests from one version, faster than one by one."""

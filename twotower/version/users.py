@@ -84,6 +84,10 @@ class Histories:
         [row] = self.ids.rows([user_id])
         return self.history(int(row)) if row >= 0 else None
 
+    def batches(self) -> list[tuple[int, pa.RecordBatch]]:
+        """The mapped batches, each after the row of its first user."""
+        return list(zip(self._starts, self._batches, strict=False))
+
     def event_counts(self, rows: int) -> np.ndarray:
         """How many events each item has, by its row."""
         counts = np.zeros(rows, np.int32)

@@ -26,6 +26,7 @@ from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
 
 from twotower.errors import InputError, TwoTowerError
+from twotower.serving.http.audience import add_audience_route
 from twotower.serving.http.body import MAX_BYTES, Body, Reply, parse_request
 from twotower.serving.request import Request, Scorer
 from twotower.serving.retriever import Retriever
@@ -57,6 +58,7 @@ def create_app(store: str, scorer: Scorer | None = None, poll_seconds: float = 1
             503: {"description": "No version is open yet."},
         },
     )(service.recommend)
+    add_audience_route(app, service.retriever, _content)
     app.get("/health", responses={503: {"description": "Not ready."}})(service.health)
     app.get("/metrics", response_class=Response)(service.metrics)
     return app
@@ -135,10 +137,13 @@ class Service:
     def _request(self, content: bytes) -> Request:
         return parse_request(content, self._scorer)
 
-    def _answer(self, request: Request) -> bytes:
+    def retriever(self) -> Retriever:
         if not self._retriever:
             raise HTTPException(503, f"Not ready: {self._waiting}", {"Retry-After": "1"})
-        return to_json(self._retriever.recommend_batch([request])[0].as_dict())
+        return self._retriever
+
+    def _answer(self, request: Request) -> bytes:
+        return to_json(self.retriever().recommend_batch([request])[0].as_dict())
 
     async def health(self) -> Response:
         """The version being served, and the seconds since its as-of and since its newest event."""
@@ -191,15 +196,15 @@ async def _run(quick: bool, work: Callable[[Any], T], argument: object) -> T:
     return work(argument) if quick else await asyncio.to_thread(work, argument)
 
 
-async def _content(request: fastapi.Request) -> bytes:
+async def _content(request: fastapi.Request, limit: int = MAX_BYTES) -> bytes:
     """The body. One that is too large is refused unread if it says so, or else at the limit."""
     size, chunks = int(request.headers.get("content-length", 0)), bytearray()
-    if size <= MAX_BYTES:
+    if size <= limit:
         with suppress(ClientDisconnect):  # nobody is left to hear that it was cut short
             async for chunk in request.stream():
                 chunks += chunk
-                if len(chunks) > MAX_BYTES:
+                if len(chunks) > limit:
                     break
-    if max(size, len(chunks)) > MAX_BYTES:
-        raise HTTPException(413, f"body: it is over the limit of {MAX_BYTES:,} bytes. Send less.")
+    if max(size, len(chunks)) > limit:
+        raise HTTPException(413, f"body: it is over the limit of {limit:,} bytes. Send less.")
     return bytes(chunks)
