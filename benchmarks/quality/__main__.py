@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
+from benchmarks.quality import audience as audiences
 from benchmarks.quality import baselines as simple
 from benchmarks.quality.day import one_day
 from benchmarks.quality.baskets import SETS, compare
@@ -106,8 +107,14 @@ def baskets(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
         yield from compare(args.data, name, scratch, settings)
 
 
+def audience(args: argparse.Namespace, scratch: Path) -> Iterator[dict]:
+    settings = args.settings.read_text() if args.settings else ""
+    for case in audiences.CASES if args.cases is CASES else args.cases:
+        yield from audiences.run(args.data, case, settings, scratch / case.replace(":", "-"))
+
+
 def main() -> None:
-    functions = (ours, baselines, logq, sasrec, week, day, baskets, encoder)
+    functions = (ours, baselines, logq, sasrec, week, day, baskets, audience, encoder)
     stages = {stage.__name__: stage for stage in functions}
     parser = argparse.ArgumentParser(prog="python -m benchmarks.quality", description=__doc__)
     parser.add_argument("data", type=Path, help="the folder with the public files")

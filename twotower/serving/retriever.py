@@ -3,13 +3,14 @@
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Self
 
 import faiss
 
+from twotower.serving.audience import Audience, find_audience
 from twotower.serving.follower import Follower, Served
-from twotower.serving.request import Request, Result, request_of
+from twotower.serving.request import EventType, Request, Result, request_of
 from twotower.serving.validation import checked_ids
 from twotower.serving.version import Version
 from twotower.version.store import Store
@@ -72,6 +73,16 @@ class Retriever:
         """The k items most like this one, by cosine. The options are the fields of `Request`."""
         checked_ids("item_id", [item_id])
         return self.recommend(similar_to=item_id, k=k, **options)
+
+    def audience(
+        self,
+        item_id: str,
+        k: int = Request.k,
+        *,
+        exclude_seen: bool | Collection[EventType] | None = None,
+    ) -> Audience:
+        """The k users most likely to take this item. An unknown item is an InputError."""
+        return find_audience(self.current, item_id, k, exclude_seen)
 
     def recommend_batch(self, requests: Sequence[Request]) -> list[Result]:
         """Answer many requests from one release and update, faster than one by one."""

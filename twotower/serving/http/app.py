@@ -16,6 +16,8 @@ from pydantic import BaseModel
 from pydantic_core import to_json
 
 from twotower.errors import InputError
+from twotower.serving.audience import Audience
+from twotower.serving.http.body import AudienceBody, parse
 from twotower.serving.http.body import Batch, BatchReply, Body, Reply, parse_batch, parse_request
 from twotower.serving.http.limits import MAX_BYTES, QUICK_BYTES, UPLOAD_SECONDS, Limits
 from twotower.serving.http.metrics import Metrics
@@ -44,7 +46,7 @@ def create_app(
         title="twotower", version=installed("twotower"), lifespan=service.running, redoc_url=None
     )
 
-    def post(path: str, answer: Answer, body: type[BaseModel], reply: type[BaseModel]) -> None:
+    def post(path: str, answer: Answer, body: type[BaseModel], reply: type) -> None:
         async def handle(request: fastapi.Request) -> Response:
             return await service.respond(request, answer)
 
@@ -63,6 +65,7 @@ def create_app(
 
     post("/recommend", service.recommend, Body, Reply)
     post("/recommend/batch", service.recommend_batch, Batch, BatchReply)
+    post("/audience", service.audience, AudienceBody, Audience)
     app.get("/health", responses={503: {"description": "Not ready."}})(service.health)
     app.get("/metrics", response_class=Response)(service.metrics)
     return app
@@ -145,6 +148,14 @@ class Service:
         def work() -> bytes:
             results = self._answer(parse_batch(content, self._scorer))
             return to_json({"results": [result.as_dict() for result in results]})
+
+        return await self._limits.run(False, work)
+
+    async def audience(self, content: bytes) -> bytes:
+        """The k users most likely to take an item, from the live version."""
+
+        def work() -> bytes:
+            return to_json(self._ready().audience(**vars(parse(AudienceBody, content))).as_dict())
 
         return await self._limits.run(False, work)
 

@@ -7,8 +7,10 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 
 from twotower.errors import InputError
+from twotower.event_types import MAX_TYPES
 from twotower.serving.request import (
     MAX_CANDIDATES,
+    MAX_K,
     MAX_VALUES,
     OPTIONS,
     Reason,
@@ -84,6 +86,16 @@ class Batch(BaseModel, extra="forbid", strict=True):
 
 class BatchReply(BaseModel):
     results: list[Reply]
+
+
+class AudienceBody(BaseModel, extra="forbid", strict=True):
+    item_id: str = Field(description="The item. It may have no events.")
+    k: int = Field(Request.k, le=MAX_K, description="How many users.")
+    exclude_seen: bool | Annotated[list[str | float], Field(max_length=MAX_TYPES)] | None = Field(
+        None,
+        description="Leave out the users who have had the item: all, none, or those with an event "
+        "of these types; by default as [serve] says.",
+    )
 
 
 def parse_request(content: bytes, scorer: Scorer | None) -> Request:
