@@ -10,8 +10,8 @@ import pandas as pd
 
 from benchmarks.quality import audience as audiences
 from benchmarks.quality import baselines as simple
-from benchmarks.quality.day import one_day
 from benchmarks.quality.baskets import SETS, compare
+from benchmarks.quality.day import one_day
 from benchmarks.quality.nights import measure, night, one_night, write_project
 from benchmarks.quality.protocols import Split, split
 from benchmarks.quality.public import load

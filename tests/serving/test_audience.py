@@ -15,7 +15,7 @@ from fastapi.testclient import TestClient
 from tests.project import DAYS, TASTES, Project, day, make_events, make_items
 from twotower import Retriever, cli
 from twotower.errors import InputError
-from twotower.serving.http import audience as route
+from twotower.serving.http import limits
 from twotower.serving.http.app import create_app
 from twotower.serving.request import MAX_K
 
@@ -229,7 +229,7 @@ def test_the_server_has_limits(client, tmp_path):
     assert client.post("/audience", json={"item_id": ITEM, "k": MAX_K}).status_code == 200
     for body in ({"item_id": ITEM, "k": MAX_K + 1}, {"item_id": ITEM, "where": {}}, {}, []):
         assert client.post("/audience", json=body).status_code == 422
-    assert client.post("/audience", content=b" " * (route.MAX_BYTES + 1)).status_code == 413
+    assert client.post("/audience", content=b" " * (limits.MAX_BYTES + 1)).status_code == 413
     with TestClient(create_app(str(tmp_path))) as empty:
         assert empty.post("/audience", json={"item_id": ITEM}).status_code == 503
 
@@ -242,7 +242,7 @@ def test_slow_audiences_block_no_other_request_and_their_queue_is_bounded(client
         return real(*arguments, **options)
 
     monkeypatch.setattr(Retriever, "audience", slow)
-    monkeypatch.setattr(route, "MAX_PENDING", 2)
+    monkeypatch.setattr(limits, "SLOW_WAITING", 2)
     with ThreadPoolExecutor(3) as pool:
         asked = [pool.submit(client.post, "/audience", json={"item_id": ITEM}) for _ in range(3)]
         try:

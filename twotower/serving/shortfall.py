@@ -2,13 +2,16 @@
 
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from twotower.index.search import passes
+from twotower.serving.resolution import Resolved
 
 if TYPE_CHECKING:
-    from twotower.serving.version import Resolved, Version
+    from twotower.serving.version import Version
 
 
-def shortfall(version: "Version", one: "Resolved", found: int) -> str:
+def shortfall(version: "Version", one: Resolved, found: int) -> str:
     """Such as "The catalogue has 240 items, 9 pass `where`, 7 are neither seen nor excluded." """
     request, slots, beside = one.request, version.index.slots, version.beside
     if request.similar_to is not None and not len(one.history.rows):
@@ -24,7 +27,8 @@ def shortfall(version: "Version", one: "Resolved", found: int) -> str:
         )
         source = "the history's" if request.only_seen else "the given"
         steps = [f"The catalogue has {total:,} of {source} items"]
-    left = passing - int(passes(slots, beside, one.within, one.excluded_among).sum())
+    excluded = one.excluded if one.among is None else np.intersect1d(one.excluded, one.among)
+    left = passing - int(passes(slots, beside, one.within, excluded).sum())
     if passing < total:
         steps.append(f"{passing:,} pass `where`")
     if left < passing:

@@ -93,7 +93,7 @@ def _release(store: Store, drafting: Drafting) -> UpdateOutcome:
 
         return outcome if draft is None or store.updates.append(draft, is_current) else None
 
-    opened, outcome = lru_cache(2)(partial(open_version, store)), None
+    opened, outcome = lru_cache(2)(partial(open_version, store, by_size=True)), None
     while not outcome:
         with _unless_replaced(store) as live:
             outcome = store.updates.read(partial(attempt, opened(live)))

@@ -94,7 +94,9 @@ def _embed(
 
     restored = [CHANGES.empty_table()]
     if needed := {column: mask for column, mask in unchanged.items() if mask.any()}:
-        catalog = CatalogTable(store.fetch(stored.name, [files.CATALOG]).folder / files.CATALOG)
+        catalog = CatalogTable(
+            store.fetch(stored.name, [files.CATALOG], by_size=True).folder / files.CATALOG
+        )
         for column, mask in needed.items():
             old = catalog.values_at(column, rows[mask])
             if column.role is Role.FILTER:
@@ -104,7 +106,9 @@ def _embed(
                 positions = np.where(mask, len(new) + mask.cumsum() - 1, np.arange(len(new)))
                 columns[column.stored] = pa.concat_arrays([new, old.cast(new.type)]).take(positions)
     items = pa.record_batch(columns | _encoded(columns, spec))
-    encoder = ItemEncoder(store.fetch(stored.name, [files.TOWERS]).folder / files.TOWERS)
+    encoder = ItemEncoder(
+        store.fetch(stored.name, [files.TOWERS], by_size=True).folder / files.TOWERS
+    )
     vectors = [encoder.embed(items[first : first + BATCH]) for first in range(0, len(ids), BATCH)]
     return to_item_vectors(ids, np.concatenate(vectors)), pa.concat_tables(restored)
 

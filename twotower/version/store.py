@@ -1,5 +1,6 @@
 """A store's versions: sealing, finding, verifying and deleting them, and what lies beside them."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -27,6 +28,7 @@ from twotower.version.stats import Stats
 from twotower.version.updates import Updates
 from twotower.version.verdict import Verdict, parse_verdict
 
+LARGE_BYTES = 4 << 20
 UNUSABLE = (DamagedError, MissingVersionError)
 """Errors that are about one version. After any other, the store itself may be out of reach."""
 
@@ -121,18 +123,23 @@ class Store:
         manifest = Manifest(plan=plan, files=entries, stats=stats, seconds=seconds)
         self.objects.create(f"versions/{plan.version}/{MANIFEST}", manifest.to_bytes())
 
-    def fetch(self, version: str, only: Collection[str] | None = None) -> LocalVersion:
-        """Bring the version to local disk and verify it: whole, or `only` some names of `files`."""
+    def fetch(
+        self, version: str, only: Collection[str] | None = None, by_size: bool = False
+    ) -> LocalVersion:
+        """Bring the version to local disk and verify it: whole, or `only` some names of `files`.
+
+        `by_size` reads no large file that is here already, for work that must not grow with it.
+        """
         manifest = self.manifest(version)
-        wanted = _entries(manifest, only)
+        wanted, trusted = _entries(manifest, only), LARGE_BYTES if by_size else math.inf
         if isinstance(self.objects, Bucket):
             with cache.locked_copy(self.location, version) as folder:
-                if wrong := _wrong_files(folder, wanted):
+                if wrong := _wrong_files(folder, wanted, trusted):
                     _download(self.objects, version, wrong, folder)
                     wrong = _wrong_files(folder, {name: wanted[name] for name in wrong})
         else:
             folder = Path(self.path(version))
-            wrong = _wrong_files(folder, wanted)
+            wrong = _wrong_files(folder, wanted, trusted)
         if wrong:
             raise self._damaged(version, wrong)
         return LocalVersion(folder, manifest)
@@ -210,9 +217,13 @@ def _download(bucket: Bucket, version: str, names: list[str], folder: Path) -> N
         list(pool.map(download, names))
 
 
-def _wrong_files(folder: Path, entries: Mapping[str, FileEntry]) -> list[str]:
+def _wrong_files(
+    folder: Path, entries: Mapping[str, FileEntry], trusted_bytes: float = math.inf
+) -> list[str]:
     def is_wrong(name: str) -> bool:
         try:
+            if entries[name].size > trusted_bytes:
+                return (folder / name).stat().st_size != entries[name].size
             return checksum(folder / name) != entries[name].checksum
         except FileNotFoundError:
             return True

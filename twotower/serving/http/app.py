@@ -17,8 +17,16 @@ from pydantic_core import to_json
 
 from twotower.errors import InputError
 from twotower.serving.audience import Audience
-from twotower.serving.http.body import AudienceBody, parse
-from twotower.serving.http.body import Batch, BatchReply, Body, Reply, parse_batch, parse_request
+from twotower.serving.http.body import (
+    AudienceBody,
+    Batch,
+    BatchReply,
+    Body,
+    Reply,
+    parse,
+    parse_batch,
+    parse_request,
+)
 from twotower.serving.http.limits import MAX_BYTES, QUICK_BYTES, UPLOAD_SECONDS, Limits
 from twotower.serving.http.metrics import Metrics
 from twotower.serving.request import Request, Result, Scorer
