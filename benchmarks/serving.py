@@ -14,7 +14,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from twotower import Retriever
 from twotower.config import load_config
@@ -56,7 +55,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.serving", description=__doc__)
     parser.add_argument("config")
     args = parser.parse_args()
-    torch.set_num_threads(1)
     config = load_config(args.config)
     retriever = Retriever(config.store)
     version = retriever.current

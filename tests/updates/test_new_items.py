@@ -86,10 +86,14 @@ def test_an_update_a_reembed_and_the_next_night_start_a_new_item_alike(shop):
     assert popularity(shop, "unsold") == 0
 
 
-def test_a_bulk_of_new_items_leaves_the_lists_to_those_that_sell(shop):
+@pytest.mark.parametrize("command", ["update", "reembed"])
+def test_a_bulk_of_new_items_leaves_the_lists_to_those_that_sell(shop, command):
     bulk = items_of("garden", *(f"bulk{n}" for n in range(10_000)))
     before = shop.ask(history=["00000"], k=10).item_ids
-    shop.write("items.parquet", pd.concat([ITEMS, bulk]))
-    assert shop.cli("reembed")["outcome"] == "promoted"
+    if command == "update":
+        shop.change(bulk.to_csv(index=False))
+    else:
+        shop.write("items.parquet", pd.concat([ITEMS, bulk]))
+        assert shop.cli("reembed")["outcome"] == "promoted"
     assert 0 < popularity(shop, "bulk0") < 0.01
     assert shop.ask(history=["00000"], k=10).item_ids == before

@@ -48,7 +48,7 @@ def _derive_updates(store: Store, version: str) -> None:
     """A failure must not stop a rollback. Stock, withdrawals and histories hold all the same."""
     try:
         if not store.updates.head().is_derived_for(version):
-            from twotower.updates.derive import derive_for  # it loads torch
+            from twotower.updates.derive import derive_for  # it takes a moment to load
 
             derive_for(store, version)
     except Exception as error:  # an encoder may fail in any way, and so may files being pruned

@@ -1,4 +1,4 @@
-"""A request's second stage: the vector that it searches with, and the items that it scores itself."""
+"""A request's second stage: the vector that it searches with, and the items scored apart."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING

@@ -25,7 +25,7 @@ POINTER = "LIVE"
 
 
 def export(run: Run) -> None:
-    from twotower.steps.export.tables import export_lists  # it loads torch
+    from twotower.steps.export.tables import export_lists  # it loads the reader
 
     config = run.config
     export_lists(
