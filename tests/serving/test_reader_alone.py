@@ -9,17 +9,19 @@ from pathlib import Path
 import pytest
 
 from tests.versions import copy_version, release
+from twotower import Retriever
 from twotower.serving.follower import Follower
 from twotower.version.store import Store
 
 ROOT = Path(__file__).parents[2]
+BUILDERS = ["torch", "pyspark", "onnx", "pandas", "duckdb", "jinja2", "tqdm"]
 ASK = """
 import json, sys
 from importlib.abc import MetaPathFinder
 
 class Missing(MetaPathFinder):
     def find_spec(self, name, *_):
-        if name in "torch pyspark onnx scipy pandas duckdb jinja2 tqdm".split():
+        if name in sys.argv[4:]:
             raise ModuleNotFoundError(name=name)
 
 sys.meta_path.insert(0, Missing())
@@ -30,8 +32,10 @@ print(json.dumps(retriever.recommend(**json.loads(sys.argv[3])).item_ids))
 """
 
 
-def answer(store, version, request):
-    command = [sys.executable, "-c", ASK, store, version, json.dumps(request)]
+def answer(store, version, request, ranker=False):
+    """LightGBM brings SciPy."""
+    missing = [*BUILDERS, *([] if ranker else ["scipy", "lightgbm"])]
+    command = [sys.executable, "-c", ASK, store, version, json.dumps(request), *missing]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
@@ -48,9 +52,24 @@ def test_it_serves_a_version_and_an_update_without_the_builders_packages(project
 def test_it_serves_format_1_too(tmp_path):
     with tarfile.open(ROOT / "tests/formats/format-1.tar.gz") as archive:
         archive.extractall(tmp_path, filter="data")
-    store = Store(tmp_path / "store")
-    plain = next(n for n in store.names() if not store.manifest(n).stats.rank)
-    assert len(answer(store.location, plain, {"k": 5})) == 5
+    store, request = Store(tmp_path / "store"), {"user_id": "u2", "k": 5}
+    found = answer(store.location, store.live(), request, ranker=True)
+    assert found == Retriever(store.location).recommend(**request).item_ids
+
+
+def test_the_runtimes_telemetry_is_off_before_it_loads():
+    code = """
+import os, sys
+class Watch:
+    def find_spec(self, name, *_):
+        if name == "onnxruntime":
+            sys.exit(os.environ.get("ORT_DISABLE_TELEMETRY", "on"))
+os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+sys.meta_path.insert(0, Watch())
+from twotower import Retriever
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert done.stderr == "1\n"
 
 
 @pytest.mark.parametrize("has_update", [False, True])

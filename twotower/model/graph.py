@@ -1,12 +1,16 @@
 """Runs a network that is stored as an ONNX graph. It needs neither torch nor the network's code."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
 from twotower.errors import DamagedError
+
+# Otherwise the runtime reports to its maker, from a thread that also crashes a forked process.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
 
 
 class Graph:
