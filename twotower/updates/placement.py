@@ -34,7 +34,7 @@ def placed(taken: Timelines, weights: np.ndarray, tastes: np.ndarray) -> np.ndar
         near *= taken.items[positions] != targets[items[event]]
         cells = items[event], taken.items[positions]
         links += csr_array((near.astype(np.float32), cells), links.shape)
-    tastes, has_place = tastes.copy(), tastes.any(1)
+    tastes, has_place = tastes.copy(), np.count_nonzero(tastes, axis=1) > 0
     for _ in range(ROUNDS):
         sums, totals = links @ tastes, links @ has_place
         sums -= CENTRING * totals[:, None] * sums.sum(0) / (totals.sum() or 1)
