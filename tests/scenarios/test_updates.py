@@ -109,7 +109,7 @@ def test_a_killed_update_is_served_whole_or_not_at_all(project, full, processes)
             return items, events_of(retriever.current, 0)
 
     def points():
-        yield 0  # which measures the length
+        yield from (0, 0)  # these measure the length; only the second has parts to delete
         reads, writes = length
         yield from (-rng.randrange(1, reads) for _ in range(kills // 5))
         yield from (1 + int(writes * (n + rng.random()) / kills) for n in range(kills))

@@ -26,8 +26,8 @@ def test_a_store_of_format_1_takes_an_update_and_a_night_after_it(spark, tmp_pat
     shop = Shop(tmp_path)
     shop.file.write_text(shop.file.read_text().replace("[export]\nk = 2\n", ""))
     events = pd.read_parquet(tmp_path / "events.parquet")
-    first = events.iloc[:1].assign(timestamp=pd.Timestamp("2024-02-06T10:00Z"))
-    events = pd.concat([events, first.assign(user_id="stranger", item_id="new")])
+    early = events[events.timestamp >= "2024-02-06"].nsmallest(1, "timestamp")
+    events = pd.concat([events, early.assign(user_id="stranger", item_id="new")])
     shop.write("events.parquet", events)
     reply = shop.change(
         "item_id,title,seller,in_stock,sizes\n"
