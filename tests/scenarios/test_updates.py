@@ -237,7 +237,9 @@ def test_racing_updates_count_once_and_no_answer_mixes_two(project, full, proces
     print(f"\n{len(outcomes)} updates in {config.store}; readers saw {len(answers)} states")
 
 
-def test_an_update_between_a_builds_plan_and_its_release_stays_in_force(project):
+def test_an_update_between_a_builds_plan_and_its_release_stays_in_force(project, full):
+    if not (full or project.store.objects.root):
+        pytest.skip("runs with --full")
     config, pipeline = project.config, Pipeline()
     update(config, deliver(project.folder, 0, 1))
     run = Run(config, plan_reembed(config))

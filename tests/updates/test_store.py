@@ -89,7 +89,9 @@ def moved_to(shop, location):
     shop.file.write_text(shop.file.read_text().replace('"store"', f'"{location}"') + AT_ONCE)
 
 
-def test_a_forgotten_user_and_overtaken_changes_leave_no_trace(shop, location, monkeypatch):
+def test_a_forgotten_user_and_overtaken_changes_leave_no_trace(shop, location, monkeypatch, full):
+    if not (full or "://" in location):
+        pytest.skip("runs with --full")
     moved_to(shop, location)
     store, caches = shop.store, [shop.folder / "builder", shop.folder / "reader"]
 
