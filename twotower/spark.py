@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -129,6 +130,13 @@ def short_failures(step: str) -> Iterator[None]:
     """Say what failed inside Spark in a line, where it would print pages of Java's stack."""
     try:
         yield
+    except ConnectionRefusedError as error:
+        if not any("py4j" in frame.filename for frame in traceback.extract_tb(error.__traceback__)):
+            raise
+        raise TwoTowerError(
+            f"Spark's JVM ended during {step}, as it does when the machine runs out of memory.\n"
+            "Run again with the same --as-of. The steps that finished are kept."
+        ) from error
     except Exception as error:
         if not type(error).__module__.startswith(("py4j", "pyspark")):
             raise

@@ -1,19 +1,13 @@
 """Item vectors that an update has added or replaced. They are searched beside the index."""
 
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from twotower.arrays import find
-from twotower.index.exact import NO_HITS, Hits, dot, exact_top_k, not_in, top_positions
+from twotower.index.exact import NO_HITS, Hits, dot, top_positions
 
 SPARSE_SHARE = 0.15  # below this share, fetching the items that pass beats scoring them all
-
-
-class Vectors(Protocol):
-    """float16 item vectors by row: a version's stored array, or `Beside`."""
-
-    def take(self, rows: np.ndarray, /, axis: int) -> np.ndarray: ...
 
 
 class Beside(NamedTuple):
@@ -29,15 +23,14 @@ class Beside(NamedTuple):
         taken[positions >= 0] = self.vectors[positions[positions >= 0]]
         return taken
 
-    def top_k(self, query: np.ndarray, passing: np.ndarray, k: int, excluded: np.ndarray) -> Hits:
-        """`passing` has the ascending positions, among `rows`, of those that may be returned."""
-        if not (len(passing) and k):
+    def shortlist(self, query: np.ndarray, passing: np.ndarray, k: int) -> Hits:
+        """The top k in no order. `passing` has the ascending positions of those that may be in it."""
+        if not len(passing):
             return NO_HITS
         if len(passing) < SPARSE_SHARE * len(self.rows):
             scores = dot(self.vectors.take(passing, axis=0), query)
         else:
             scores = dot(self.vectors, query)
-            scores = scores if len(passing) == len(scores) else scores[passing]
-        best = passing[top_positions(scores, k + len(excluded))]
-        hits = exact_top_k(self.vectors, query, best[not_in(self.rows[best], excluded)], k)
-        return Hits(self.rows[hits.rows], hits.scores)
+            scores = scores if len(passing) == len(scores) else scores.take(passing)
+        best = top_positions(scores, k)
+        return Hits(self.rows[passing[best]], scores[best])

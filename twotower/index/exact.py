@@ -1,7 +1,7 @@
 """Exact scores over the stored half-precision vectors."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import faiss
 import numpy as np
@@ -12,6 +12,12 @@ TIE_TOLERANCE = 1e-5  # relative: two kernels add up a dot product in different 
 LOWEST = np.finfo(np.float32).min  # above -inf, which marks what may not be returned
 MAX_EXTRA_TIES = 1000  # beyond twice k; more ties than this are cut to k
 NO_ROWS = np.empty(0, np.int64)
+
+
+class Vectors(Protocol):
+    """float16 item vectors by row: a version's stored array, or `index.beside.Beside`."""
+
+    def take(self, rows: np.ndarray, /, axis: int) -> np.ndarray: ...
 
 
 class Hits(NamedTuple):
@@ -83,17 +89,23 @@ def not_in(rows: np.ndarray, excluded: np.ndarray) -> np.ndarray:
 
 
 def exact_top_k(
-    vectors: np.ndarray, query: np.ndarray, rows: np.ndarray, k: int, excluded: np.ndarray = NO_ROWS
+    vectors: Vectors, query: np.ndarray, rows: np.ndarray, k: int, excluded: np.ndarray = NO_ROWS
 ) -> Hits:
     """The best k of a shortlist, best first. Every search ends here, so all agree on order."""
     rows = np.sort(rows[not_in(rows, excluded)])
     scores = dot(vectors.take(rows, axis=0), query)
+    order = descending(scores)[:k]
+    return Hits(rows[order], scores[order])
+
+
+def descending(scores: np.ndarray) -> np.ndarray:
+    """The positions of float32 scores, highest first, with ties in their order."""
     # One integer sort of (score descending, position) is much faster than a stable argsort.
     # Flipping a negative float's lower 31 bits makes its bits sort as the float does.
     bits = (-scores).view(np.int32).astype(np.int64)
-    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | np.arange(len(rows))
-    order = np.sort(keys)[:k] & 0xFFFFFFFF
-    return Hits(rows[order], scores[order])
+    keys = (bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32 | np.arange(len(scores))
+    keys.sort()
+    return keys & 0xFFFFFFFF
 
 
 def exact_shortlists(

@@ -83,6 +83,8 @@ class InvertedIndex:
         if not within:
             return self._by_code(query, lists, list_scores, k, None)
         sparse = within.counts[lists] < SPARSE_SHARE * self.slots.sizes[lists]
+        if not sparse.any():
+            return self._by_code(query, lists, list_scores, k, within)
         sparse_lists, dense_lists = np.flatnonzero(sparse), np.flatnonzero(~sparse)
         fetched = self._by_vector(query, lists[sparse_lists], k, within)
         scanned = self._by_code(query, lists[dense_lists], list_scores[dense_lists], k, within)
@@ -115,8 +117,8 @@ class InvertedIndex:
         scores = self._scan(self.pad(query), lists, lengths)
         scores.reshape(-1, WORD)[...] += list_scores.repeat(lengths)[:, None]
         if within:
-            allowed = np.flatnonzero(unpack(within.bits[words]))
-            positions = allowed[top_positions(scores[allowed], k)]
+            allowed = unpack(within.bits[words]).nonzero()[0]
+            positions = allowed[top_positions(scores.take(allowed), k)]
         else:
             positions = top_positions(scores, k)
         visit_ranks = lengths.cumsum().searchsorted(positions // WORD, "right")

@@ -19,6 +19,8 @@ from twotower.index.exact import (
     NO_HITS,
     NO_ROWS,
     Hits,
+    Vectors,
+    descending,
     dot,
     exact_shortlists,
     exact_top_k,
@@ -89,17 +91,13 @@ def search(
     beside: Beside | None = None,
 ) -> list[Hits]:
     """Each query's top k: of the index's items, those beside it, and those that it has scored."""
-    others, answers = list(map(_for_unscored, queries)), []
-    for query, other, hits in zip(
-        queries, others, _by_dot_product(index, budget, others), strict=True
-    ):
-        if beside and query.within:
-            more = beside.top_k(query.vector, query.within.beside, other.k, other.excluded)
-            hits = best_of(hits, more, query.k)
-        if len(query.scored.rows) and query.k:
-            hits = best_of(_best_scored(index, query, beside), hits, query.k)
-        answers.append(hits)
-    return answers
+    found = _by_dot_product(index, budget, list(map(_for_unscored, queries)), beside)
+    return [
+        best_of(_best_scored(index, query, beside), hits, query.k)
+        if len(query.scored.rows) and query.k
+        else hits
+        for query, hits in zip(queries, found, strict=True)
+    ]
 
 
 def _for_unscored(query: Query) -> Query:
@@ -136,7 +134,7 @@ def best_of(one: Hits, other: Hits, k: int) -> Hits:
 
 
 def _by_dot_product(
-    index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query]
+    index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query], beside: Beside | None
 ) -> list[Hits]:
     """Several queries that need every vector share one pass over them."""
     one_list = index.list_count == 1
@@ -152,14 +150,20 @@ def _by_dot_product(
         shared = dict(zip(full_scans, found, strict=True))
     answers = []
     for i, query in enumerate(queries):
-        if not query.k or (query.within and not query.within.size):
+        within, more = query.within, NO_HITS
+        vectors: Vectors = index.vectors
+        if not query.k or (within and not within.total):
             answers.append(NO_HITS)
             continue
+        if beside and within and len(within.beside):
+            vectors, more = beside, beside.shortlist(query.vector, within.beside, query.depth)
         if i in shared:
             rows = shared[i]
+        elif query.exact or (within and not within.size):
+            rows = np.append(_scan(index, query), more.rows)
         else:
-            rows = _scan(index, query) if query.exact else _probe(index, budget, query)
-        answers.append(exact_top_k(index.vectors, query.vector, rows, query.k, query.excluded))
+            rows = _probe(index, budget, query, more)
+        answers.append(exact_top_k(vectors, query.vector, rows, query.k, query.excluded))
     return answers
 
 
@@ -175,41 +179,70 @@ def _scan(index: InvertedIndex, query: Query) -> np.ndarray:
     return rows[top_positions(dot(index.vectors, query.vector)[rows], query.depth)]
 
 
-def _probe(index: InvertedIndex, budget: SearchBudget, query: Query) -> np.ndarray:
-    """The approximate shortlist, from as many lists as the budget and the self-check ask for."""
+def _probe(index: InvertedIndex, budget: SearchBudget, query: Query, beside: Hits) -> np.ndarray:
+    """The approximate shortlist, from as many lists as the budget and the self-check ask for.
+
+    The hits `beside` the index take part as if they were in the first list.
+    """
     within = query.within
     counts = within.counts if within else index.slots.sizes
-    list_scores = index.centroid_scores(query.vector)
-    order = (-list_scores).argsort()
-    order = order[counts[order] > 0]
-    cumulative = counts[order].cumsum()
     keep = max(math.ceil(query.depth * budget.oversampling) - len(query.excluded), MIN_SHORTLIST)
     fetch = keep + len(query.excluded)
     # The top k of a random share of the items lies as deep as the top k / share of them all.
     share = within.size / index.items if within else 1
+    filtered = share < 1 - EXCLUDED_SHARE
     scan_goal = max(
-        share * budget.items_to_scan(query.depth / share), fetch, MIN_FILTERED_SCAN if within else 0
+        share * budget.items_to_scan(query.depth / share), fetch, MIN_FILTERED_SCAN * filtered
     )
-    found, done, filtered = EMPTY_SHORTLIST, 0, within is not None
+    list_scores = index.centroid_scores(query.vector)
+    order, cumulative = NO_ROWS, NO_ROWS
+    found, done = EMPTY_SHORTLIST, 0
+    if len(beside.rows):
+        first = Shortlist(*beside, np.zeros(len(beside.rows), np.int64))
+        found = _merge(found, first, not_in(first.rows, query.excluded), keep)
+    total = within.size if within else index.items
     while True:
-        end = int(cumulative.searchsorted(scan_goal)) + 1
+        if not done or cumulative[-1] < min(scan_goal, total):
+            order, cumulative = _best_lists(list_scores, counts, 4 * scan_goal / total, scan_goal)
+        end = min(int(cumulative.searchsorted(scan_goal)) + 1, len(order))
         visit = order[done:end]
         new = index.shortlist(query.vector, visit, list_scores[visit], fetch, within)
         allowed = not_in(new.rows, query.excluded)
         filtered |= bool(len(allowed) - np.count_nonzero(allowed) > keep * EXCLUDED_SHARE)
         found = _merge(found, new._replace(visit_ranks=new.visit_ranks + done), allowed, keep)
-        half = cumulative.searchsorted(cumulative[:end][-1] / 2, "right")
+        scanned = cumulative[end - 1]
+        half = cumulative.searchsorted(scanned / 2, "right")
         late = (1 - budget.target) * (LATE_SHARE_FILTERED if filtered else LATE_SHARE_UNFILTERED)
-        if end >= len(order) or np.count_nonzero(found.visit_ranks >= half) <= late * len(
+        if scanned == total or np.count_nonzero(found.visit_ranks >= half) <= late * len(
             found.rows
         ):
             return found.rows
-        scan_goal, done = 2 * cumulative[end - 1], end
+        scan_goal, done = 2 * scanned, end
+
+
+def _best_lists(
+    scores: np.ndarray, counts: np.ndarray, share: float, items: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The lists that hold any item, best first, and the running sum of their `counts`.
+
+    Sorting them all takes a tenth of a search. So only this `share` of them is sorted, if they hold
+    that many `items`. Ties keep their order, so a longer result starts with a shorter one.
+    """
+    for lists in (int(share * len(scores)) + 1, len(scores)):
+        order = top_positions(scores, lists)
+        order = order[counts[order] > 0]
+        order = order[descending(scores[order])]
+        cumulative = counts[order].cumsum()
+        if len(order) and cumulative[-1] >= items:
+            break
+    return order, cumulative
 
 
 def _merge(old: Shortlist, new: Shortlist, allowed: np.ndarray, k: int) -> Shortlist:
     rows, scores, visit_ranks = (
         np.concatenate([a, b[allowed]]) for a, b in zip(old, new, strict=True)
     )
+    if len(rows) <= k:
+        return Shortlist(rows, scores, visit_ranks)
     best = top_positions(scores, k)
     return Shortlist(rows[best], scores[best], visit_ranks[best])

@@ -9,8 +9,7 @@ import numpy as np
 
 from twotower.arrays import find, pack
 from twotower.event_types import EventTypes
-from twotower.index.beside import Vectors
-from twotower.index.exact import Hits
+from twotower.index.exact import Hits, Vectors
 from twotower.index.lists import InvertedIndex
 from twotower.index.search import Query, SearchBudget, search
 from twotower.index.slots import Subset

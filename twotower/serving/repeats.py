@@ -7,8 +7,7 @@ import numpy as np
 
 from twotower.arrays import find
 from twotower.event_types import EventTypes
-from twotower.index.beside import Vectors
-from twotower.index.exact import Hits, dot
+from twotower.index.exact import Hits, Vectors, dot
 from twotower.model.own_items import FlatHistories, OwnItems
 from twotower.model.repeat_scorer import RepeatScorer, log_partition
 from twotower.serving.user_vectors import UserVector

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from twotower.index.beside import Vectors
+from twotower.index.exact import Vectors
 
 
 def without_popularity(vectors: Vectors, rows: np.ndarray) -> np.ndarray:

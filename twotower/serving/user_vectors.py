@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from twotower.columns import Role
 from twotower.event_types import EventTypes, is_disliked
-from twotower.index.beside import Vectors
+from twotower.index.exact import Vectors
 from twotower.model.dislikes import dislike_shift
 from twotower.model.user_encoder import UserEncoder
 from twotower.version.users import History

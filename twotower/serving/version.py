@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 
 from twotower.columns import InputColumn, Role
 from twotower.errors import DamagedError
-from twotower.index.beside import Beside, Vectors
+from twotower.index.beside import Beside
 from twotower.index.boosts import boosted_search
-from twotower.index.exact import NO_ROWS, Hits
+from twotower.index.exact import NO_ROWS, Hits, Vectors
 from twotower.index.lists import InvertedIndex
 from twotower.index.record import read_record
 from twotower.index.search import Query

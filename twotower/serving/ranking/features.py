@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from twotower.index.beside import Vectors
-from twotower.index.exact import Hits
+from twotower.index.exact import Hits, Vectors
 from twotower.serving.similarity import cosines
 from twotower.version.activity import RecentEvents
 from twotower.version.labels import Labels

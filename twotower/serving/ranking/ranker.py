@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from twotower.errors import needs_extra
-from twotower.index.beside import Vectors
-from twotower.index.exact import Hits
+from twotower.index.exact import Hits, Vectors
 from twotower.serving.ranking.features import RankerFeatures
 from twotower.serving.ranking.scorer import by_scores
 from twotower.version.activity import RecentEvents

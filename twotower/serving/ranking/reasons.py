@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from twotower.event_types import DECIMAL, EventTypes
-from twotower.index.beside import Vectors
+from twotower.index.exact import Vectors
 from twotower.serving.request import Reason
 from twotower.serving.similarity import cosines
 from twotower.version.ids import Ids
