@@ -24,7 +24,7 @@ test: install
 
 # The crash, race, swap and scheduler scenarios at their documented size.
 drills: install
-	$(BIN)/pytest tests/scenarios --full -s
+	$(BIN)/pytest tests/scenarios tests/updates/test_any_order.py tests/updates/test_store.py --full -s
 
 airflow: install
 	@test -f demo/twotower.toml || $(BIN)/twotower demo

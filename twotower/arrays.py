@@ -29,7 +29,7 @@ def concat_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def padded(values: np.ndarray, present: np.ndarray, dtype: type) -> np.ndarray:
     """The values in the places that the mask marks, in order, and zeros elsewhere."""
-    result = np.zeros(present.shape + values.shape[1:], dtype)
+    result: np.ndarray = np.zeros(present.shape + values.shape[1:], dtype)
     result[present] = values
     return result
 

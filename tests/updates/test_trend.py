@@ -9,7 +9,7 @@ import pytest
 from tests.project import events_before, make_events
 from tests.updates.conftest import NIGHT, Shop
 from twotower import Retriever
-from twotower.updates import recent, trend
+from twotower.updates import trend
 
 GARDENER, COOK = ["00000", "00008"], ["00001", "00009"]
 SLOW_SELLER = "00232"  # of the garden
@@ -138,7 +138,7 @@ def test_a_new_item_that_many_take_leads_their_lists(bare):
 
 def test_the_bounds_keep_what_rises_and_every_new_item(bare, monkeypatch):
     monkeypatch.setattr(trend, "MAX_MOVED", 10)
-    monkeypatch.setattr(recent, "MAX_EVENTS", 900)
+    monkeypatch.setattr(trend, "MAX_EVENTS", 900)
     early = [(f"u{n}", f"new{n}", 0) for n in range(15)]
     update(bare, usual() + early + burst(SLOW_SELLER))
     assert set(moved(bare)[0]) == {SLOW_SELLER, *(item for _, item, _ in early)}

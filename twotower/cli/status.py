@@ -50,7 +50,7 @@ def main(args: argparse.Namespace) -> None:
     if args.json:
         fields = {"number", "action", "at", "by", "reason", "forced", "was", "live", "canary"}
         log = [entry.model_dump(mode="json", include=fields) for entry in entries]
-        state = {"live": head.live, "held": head.on_hold, "versions": versions}
+        state: dict[str, Any] = {"live": head.live, "held": head.on_hold, "versions": versions}
         state["canary"] = head.canary and head.canary.model_dump()
         since = {
             "freshness": fresh,

@@ -19,12 +19,14 @@ class Beside(NamedTuple):
 
     def take(self, rows: np.ndarray, /, axis: int = 0) -> np.ndarray:
         """Any rows' vectors: the replacement where there is one, and else the stored one."""
+        if not len(self.rows):
+            return self.stored.take(rows, axis=0)
         taken, positions = self.stored.take(rows, axis=0, mode="clip"), find(self.rows, rows)
         taken[positions >= 0] = self.vectors[positions[positions >= 0]]
         return taken
 
     def shortlist(self, query: np.ndarray, passing: np.ndarray, k: int) -> Hits:
-        """The top k in no order. `passing` has the ascending positions of those that may be in it."""
+        """The top k in no order. `passing` has the ascending positions of those allowed."""
         if not len(passing):
             return NO_HITS
         if len(passing) < SPARSE_SHARE * len(self.rows):

@@ -10,7 +10,6 @@ from functools import partial, reduce
 import numpy as np
 
 from twotower.errors import InputError
-from twotower.index.beside import Beside
 from twotower.index.exact import NO_HITS, Hits
 from twotower.index.lists import InvertedIndex
 from twotower.index.search import Query, SearchBudget, best_of, passes, search
@@ -20,24 +19,24 @@ MAX_CELLS = 32
 
 
 def boosted_search(
-    index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query], beside: Beside
+    index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query]
 ) -> list[Hits]:
-    plain = iter(search(index, budget, [query for query in queries if not query.boosts], beside))
-    return [_merged(index, budget, q, beside) if q.boosts else next(plain) for q in queries]
+    plain = iter(search(index, budget, [query for query in queries if not query.boosts]))
+    return [_merged(index, budget, q) if q.boosts else next(plain) for q in queries]
 
 
-def bonuses(slots: Slots, beside: Beside, query: Query, rows: np.ndarray) -> np.ndarray:
+def bonuses(slots: Slots, query: Query, rows: np.ndarray) -> np.ndarray:
     """What the boosts add to these items' scores."""
     total = np.zeros(len(rows), np.float32)
     for boost in query.boosts:
-        total[passes(slots, beside, boost.within, rows)] += boost.bonus
+        total[passes(slots, query.beside, boost.within, rows)] += boost.bonus
     return total
 
 
-def _merged(index: InvertedIndex, budget: SearchBudget, query: Query, beside: Beside) -> Hits:
+def _merged(index: InvertedIndex, budget: SearchBudget, query: Query) -> Hits:
     cells = _cells(index.slots, query)
     parts = [query._replace(within=cell, boosts=()) for cell, _ in cells]
-    found = zip(search(index, budget, parts, beside), cells, strict=True)
+    found = zip(search(index, budget, parts), cells, strict=True)
     raised = (Hits(hits.rows, hits.scores + np.float32(bonus)) for hits, (_, bonus) in found)
     return reduce(partial(best_of, k=query.k), raised, NO_HITS)
 

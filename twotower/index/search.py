@@ -77,6 +77,7 @@ class Query(NamedTuple):
     """No other item may be returned."""
     boosts: tuple[Boost, ...] = ()
     """`index.boosts` searches with these."""
+    beside: Beside | None = None
 
     @property
     def depth(self) -> int:
@@ -84,16 +85,11 @@ class Query(NamedTuple):
         return self.k + len(self.excluded)
 
 
-def search(
-    index: InvertedIndex,
-    budget: SearchBudget,
-    queries: Sequence[Query],
-    beside: Beside | None = None,
-) -> list[Hits]:
+def search(index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query]) -> list[Hits]:
     """Each query's top k: of the index's items, those beside it, and those that it has scored."""
-    found = _by_dot_product(index, budget, list(map(_for_unscored, queries)), beside)
+    found = _by_dot_product(index, budget, list(map(_for_unscored, queries)))
     return [
-        best_of(_best_scored(index, query, beside), hits, query.k)
+        best_of(_best_scored(index, query), hits, query.k)
         if len(query.scored.rows) and query.k
         else hits
         for query, hits in zip(queries, found, strict=True)
@@ -118,10 +114,10 @@ def passes(
     return result
 
 
-def _best_scored(index: InvertedIndex, query: Query, beside: Beside | None) -> Hits:
+def _best_scored(index: InvertedIndex, query: Query) -> Hits:
     rows, scores = query.scored
     allowed = np.flatnonzero(
-        passes(index.slots, beside, query.within, rows) & not_in(rows, query.excluded)
+        passes(index.slots, query.beside, query.within, rows) & not_in(rows, query.excluded)
     )
     best = allowed[top_positions(scores[allowed], query.k)]
     return Hits(rows[best], scores[best])
@@ -134,7 +130,7 @@ def best_of(one: Hits, other: Hits, k: int) -> Hits:
 
 
 def _by_dot_product(
-    index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query], beside: Beside | None
+    index: InvertedIndex, budget: SearchBudget, queries: Sequence[Query]
 ) -> list[Hits]:
     """Several queries that need every vector share one pass over them."""
     one_list = index.list_count == 1
@@ -143,14 +139,14 @@ def _by_dot_product(
     ]
     shared = {}
     if len(full_scans) >= MIN_SHARED_PASS:
-        vectors = np.stack([queries[i].vector for i in full_scans])
+        users = np.stack([queries[i].vector for i in full_scans])
         found = exact_shortlists(
-            index.vectors, vectors, [queries[i].depth for i in full_scans], index.unlisted
+            index.vectors, users, [queries[i].depth for i in full_scans], index.unlisted
         )
         shared = dict(zip(full_scans, found, strict=True))
     answers = []
     for i, query in enumerate(queries):
-        within, more = query.within, NO_HITS
+        within, beside, more = query.within, query.beside, NO_HITS
         vectors: Vectors = index.vectors
         if not query.k or (within and not within.total):
             answers.append(NO_HITS)

@@ -50,7 +50,18 @@ def with_update(stored: Version, updates: Updates, update: Update) -> Version:
     version.changes = changes
     if len(changes) or len(vectors):
         _lay_over(version, changes, vectors)
+    if derived and derived.fitted.rows:
+        version.beside = _replaced(version, updates.table(derived.fitted))
+    version.repeats = version.repeats and version.repeats.over(version.beside)
+    version.ranker = version.ranker and version.ranker.over(version.vectors, version.categories)
     return version
+
+
+def _replaced(version: Version, table: pa.Table) -> Beside:
+    beside, rows = version.beside, version.items.rows_of(table["item_id"])
+    vectors = beside.vectors.copy()
+    vectors[find(beside.rows, rows)] = vectors_of(table, version.encoder.dim)
+    return beside._replace(vectors=vectors)
 
 
 def _lay_over(version: Version, changes: pa.Table, vectors: pa.Table) -> None:
@@ -60,7 +71,7 @@ def _lay_over(version: Version, changes: pa.Table, vectors: pa.Table) -> None:
     rows, last = np.unique(items.rows_of(ids)[::-1], return_index=True)
     vectors = vectors.take(len(ids) - 1 - last)
     beside = Beside(version.index.vectors, rows, vectors_of(vectors, version.encoder.dim))
-    version.beside = version.vectors = beside
+    version.beside = version.alike = version.vectors = beside
     version.explored = rows[vectors["events"].to_numpy() > FEW_EVENTS]
 
     changed_ids = changes["item_id"].unique()
@@ -89,8 +100,6 @@ def _lay_over(version: Version, changes: pa.Table, vectors: pa.Table) -> None:
         column.name: ChangedLabels(version.labels[column.name], *columns[column], len(items))
         for column in version.spec.labelled
     }
-    version.repeats = version.repeats and version.repeats.over(beside)
-    version.ranker = version.ranker and version.ranker.over(beside, version.categories)
 
 
 def _unlisted(

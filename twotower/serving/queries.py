@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from twotower.arrays import find
+from twotower.index.beside import Beside
 from twotower.index.exact import NO_HITS, Hits, dot, not_in
 from twotower.index.search import Query
 from twotower.serving.complements import ending_with
@@ -26,7 +27,9 @@ def queries(version: "Version", resolved: Sequence[Resolved]) -> list[Query]:
     users = [one for one, start in zip(resolved, starts, strict=True) if start is None]
     from_users = iter(_from_users(version, users))
     return [
-        _query(version, one, *(start or next(from_users)))
+        _query(version, one, version.alike, *start)
+        if start
+        else _query(version, one, version.beside, *next(from_users))
         for one, start in zip(resolved, starts, strict=True)
     ]
 
@@ -65,15 +68,25 @@ def _own_hits(version: "Version", users: list[Resolved], vectors: list[UserVecto
     return [found.get(i, NO_HITS) for i in range(len(users))]
 
 
-def _query(version: "Version", one: Resolved, vector: np.ndarray, scored: Hits) -> Query:
+def _query(
+    version: "Version", one: Resolved, beside: Beside, vector: np.ndarray, scored: Hits
+) -> Query:
     request, rows = one.request, one.among
     is_of_nothing = request.similar_to is not None and not len(one.history.rows)
     depth = 0 if is_of_nothing else search_depth(version, request)
     if rows is not None:  # each gets the score that a search would give it
-        scores, positions = dot(version.vectors.take(rows, axis=0), vector), find(scored.rows, rows)
+        scores, positions = dot(beside.take(rows, axis=0), vector), find(scored.rows, rows)
         scores[positions >= 0] = scored.scores[positions[positions >= 0]]
         scored = Hits(rows, scores)
     only_scored = rows is not None
     return Query(
-        vector, depth, one.within, one.excluded, request.exact, scored, only_scored, one.boosts
+        vector,
+        depth,
+        one.within,
+        one.excluded,
+        request.exact,
+        scored,
+        only_scored,
+        one.boosts,
+        beside,
     )

@@ -37,7 +37,7 @@ def finish(version: "Version", one: Resolved, query: Query, hits: Hits) -> Resul
     if request.scorer:
         hits = _rescored(version, one, hits)
     elif version.ranker and _ranks(version, request):
-        added = bonuses(version.index.slots, version.beside, query, hits.rows)
+        added = bonuses(version.index.slots, query, hits.rows)
         candidates = _candidates(version, request)
         hits = version.ranker.reorder(one.liked.rows, query.vector, hits, candidates, added)
     if request.max_per or request.diversity:

@@ -104,6 +104,9 @@ class Version:
         """The last change of each cell, of those that are in force."""
         self.new_events: NewEvents | None = None
         self.beside = Beside(self.index.vectors, NO_ROWS, self.index.vectors[:0])
+        """The vectors that an update has changed, as users' queries search them."""
+        self.alike = self.beside
+        """The same rows, with vectors that say what each item is like, as `vectors` do."""
         self.explored = NO_ROWS
         """The sorted rows that have had more than a few of the update's events."""
         self.now = to_micros(plan.as_of)
@@ -156,4 +159,4 @@ class Version:
         return queries(self, resolved)
 
     def search(self, queries: Sequence[Query]) -> list[Hits]:
-        return boosted_search(self.index, self.record.budget, queries, self.beside)
+        return boosted_search(self.index, self.record.budget, queries)

@@ -12,12 +12,13 @@ from twotower.version.updates import Derived, Update
 def with_derived(store: Store, stored: Version, draft: Update) -> Update:
     """Those of the served versions stay too, and the last other's, for readers that lag."""
     embedded, restored = embed_changed(store, stored, draft)
-    unmoved = store.updates.new_part(draft.number, ITEM_VECTORS.empty_table())
-    derived = Derived(embedded=embedded, restored=restored, moved=unmoved, revision=draft.revision)
-    moved = moved_items(
-        with_update(stored, store.updates, draft.but(derived={stored.name: derived}))
+    none = store.updates.new_part(draft.number, ITEM_VECTORS.empty_table())
+    derived = Derived(
+        embedded=embedded, restored=restored, moved=none, fitted=none, revision=draft.revision
     )
-    derived = derived.model_copy(update={"moved": store.updates.new_part(draft.number, moved)})
+    unmoved = with_update(stored, store.updates, draft.but(derived={stored.name: derived}))
+    moved, fitted = (store.updates.new_part(draft.number, each) for each in moved_items(unmoved))
+    derived = derived.model_copy(update={"moved": moved, "fitted": fitted})
     others = [name for name in draft.derived if name != stored.name]
     wanted = {*others[-1:], *store.log.head().served}
     kept = {name: draft.derived[name] for name in others if name in wanted}

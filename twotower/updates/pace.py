@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from twotower.updates.recent import RecentEvents
+from twotower.updates.recent import WeightedEvents
 
 HALF_LIVES = 0.5 / 4.0 ** np.arange(5)  # as shares of all the recent events
 # The blend is fitted to the newest periods, each forecast from the events before it.
@@ -20,7 +20,7 @@ NIGHT_USERS = 50
 """The fit starts from this many users whom only the night foresaw. Each real one has one vote."""
 
 
-def trend(events: RecentEvents, night: np.ndarray, catalog_size: int) -> np.ndarray:
+def trend(events: WeightedEvents, night: np.ndarray, catalog_size: int) -> np.ndarray:
     """What to add to each of the night's shares, so that they are in the forecast's proportions.
 
     A forecast of `0.2 * night + 0.8 * recent` gives `4 * recent`. So items only rise, and one with
@@ -44,7 +44,7 @@ def trend(events: RecentEvents, night: np.ndarray, catalog_size: int) -> np.ndar
     return mix[2:] @ _decayed_shares(events, clock[-1], len(night)) / mix[0]
 
 
-def _decayed_shares(events: RecentEvents, total: float, items: int) -> np.ndarray:
+def _decayed_shares(events: WeightedEvents, total: float, items: int) -> np.ndarray:
     """[half-lives, items]"""
     ages = (events.weights.sum() - events.weights.cumsum()) / total
     decayed = events.weights * np.exp2(-ages / HALF_LIVES[:, None])

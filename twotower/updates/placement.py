@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from twotower.updates.recent import RecentEvents, later_alike
+from twotower.updates.recent import WeightedEvents, later_alike
 from twotower.updates.takers import Timelines
 
 MAX_TAKERS = 20_000
@@ -14,7 +14,7 @@ CENTRING = 0.5
 """How much of the mean of all takers is taken out. Left in, it makes all new items alike."""
 
 
-def placing_events(events: RecentEvents, is_featureless: np.ndarray) -> np.ndarray:
+def placing_events(events: WeightedEvents, is_featureless: np.ndarray) -> np.ndarray:
     """The ascending positions of the newest events of each featureless item."""
     theirs = np.flatnonzero(is_featureless[events.items])
     rank = later_alike(events.items[theirs])

@@ -11,12 +11,11 @@ from twotower.version.influence import counted
 from twotower.version.new_events import type_codes
 from twotower.version.sequences import FlatEvents
 
-MAX_EVENTS = 1_000_000
 USER_EVENTS = 20
 """A user with more events than this shares the weight of this many among them."""
 
 
-class RecentEvents(NamedTuple):
+class WeightedEvents(NamedTuple):
     """Oldest first. Each array has one entry for each event."""
 
     users: np.ndarray
@@ -28,21 +27,13 @@ class RecentEvents(NamedTuple):
     weights: np.ndarray
     """Over 0, and about 1 for an event of a usual type."""
 
-    def take(self, chosen: np.ndarray | slice) -> "RecentEvents":
-        return RecentEvents(*(column[chosen] for column in self))
-
-
-def newest(events: pa.Table) -> pa.Table:
-    """At most MAX_EVENTS, in no order."""
-    if len(events) <= MAX_EVENTS:
-        return events
-    latest = np.argpartition(events["time"].to_numpy(), -MAX_EVENTS)[-MAX_EVENTS:]
-    return events.take(np.sort(latest))
+    def take(self, chosen: np.ndarray | slice) -> "WeightedEvents":
+        return WeightedEvents(*(column[chosen] for column in self))
 
 
 def that_count(
     events: pa.Table, user_ids: pa.Array, item_ids: pa.Array, types: EventTypes
-) -> RecentEvents:
+) -> WeightedEvents:
     """Those on these items that `counted` admits: no repeats, dislikes or weights of 0."""
     users, items = (
         pc.index_in(events[name], ids).fill_null(-1).to_numpy().astype(np.int64)
@@ -58,7 +49,7 @@ def that_count(
     # Only the ratios of the types' weights count.
     weights = flat.weights.astype(np.float64) * len(flat.weights) / (flat.weights.sum() or 1)
     weights *= np.minimum(1, USER_EVENTS / np.bincount(flat.users)[flat.users])
-    return RecentEvents(flat.users, flat.items, flat.times, flat.types, weights)
+    return WeightedEvents(flat.users, flat.items, flat.times, flat.types, weights)
 
 
 def later_alike(values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from twotower.arrays import concat_ranges
 from twotower.event_types import is_disliked
 from twotower.serving.version import Version
-from twotower.updates.recent import RecentEvents, later_alike
+from twotower.updates.recent import WeightedEvents, later_alike
 
 HISTORY = 16
 """How many of a user's events are read before an event, and after it."""
@@ -40,7 +40,11 @@ class Timelines(NamedTuple):
 
 
 def timelines(
-    version: Version, events: RecentEvents, chosen: np.ndarray, user_ids: pa.Array, rows: np.ndarray
+    version: Version,
+    events: WeightedEvents,
+    chosen: np.ndarray,
+    user_ids: pa.Array,
+    rows: np.ndarray,
 ) -> Timelines:
     """Of the users of the chosen events, which are ascending positions. `rows` are the items'."""
     users = np.unique(events.users[chosen])

@@ -1,7 +1,7 @@
 """Moves items by the events since the night.
 
 recent.py weighs the events, and pace.py forecasts popularity from them. placement.py gives a taste
-to items that have none, and audience.py fits the rising items to the users who take them now.
+to items that have none, and fitting.py fits the rising items to the users who take them now.
 """
 
 from dataclasses import dataclass
@@ -16,14 +16,15 @@ from twotower.model.architecture import read_architecture
 from twotower.serving.ranking.explore import FEW_EVENTS
 from twotower.serving.version import Version
 from twotower.times import to_micros
-from twotower.updates import audience
+from twotower.updates import fitting
 from twotower.updates.pace import trend
 from twotower.updates.placement import placed, placing_events
-from twotower.updates.recent import RecentEvents, newest, that_count
+from twotower.updates.recent import WeightedEvents, that_count
 from twotower.updates.takers import Timelines, timelines
 from twotower.version import files
 from twotower.version.item_vectors import ITEM_VECTORS, to_item_vectors
 
+MAX_EVENTS = 1_000_000
 MAX_MOVED = 20_000
 """Every request scores all of them. The tenth that rises most, and items that events create,
 are kept even beyond it."""
@@ -44,18 +45,18 @@ class Moved:
     """What `pace.trend` adds to that."""
 
 
-def moved_items(version: Version) -> pa.Table:
-    """`version` has the update's changes and events, and the vectors from the item tower.
+def moved_items(version: Version) -> tuple[pa.Table, pa.Table]:
+    """`Derived.moved` and `Derived.fitted`.
 
-    An item may have two rows. The first says what it is like, and the last is searched.
+    `version` has the update's changes and events, and the vectors from the item tower.
     """
+    none = ITEM_VECTORS.empty_table()
     if not version.new_events:
-        return ITEM_VECTORS.empty_table()
-    everything = version.new_events.all()
-    table = newest(everything)
-    item_ids, counts, rows = _named_items(
-        version, table if version.plan.has_catalog else everything
-    )
+        return none, none
+    table = version.new_events.newest(MAX_EVENTS)
+    # With no catalogue, an item exists only through its events, however long ago those were.
+    named = table if version.plan.has_catalog else version.new_events.all(["item_id"])
+    item_ids, counts, rows = _named_items(version, named)
     user_ids = table["user_id"].unique()
     events = that_count(table, user_ids, item_ids, version.types)
     is_timely = events.times >= to_micros(version.plan.as_of)  # a late event is no news
@@ -67,13 +68,15 @@ def moved_items(version: Version) -> pa.Table:
     popularity = version.vectors.take(np.where(is_new, 0, rows), axis=0)[:, -1] * ~is_new
     night = floor * np.exp(popularity.astype(np.float64) / scale)
     rise = trend(events.take(is_timely), night, size)
-    is_featureless = (popularity == 0) & (not version.spec.towers.item_columns)
+    is_featureless = np.zeros(len(rows), bool)
+    if not version.spec.towers.item_columns:  # the tower then knows only the items with events
+        is_featureless = version.users.event_counts(size + 1).take(rows, mode="clip") == 0
 
     by_need = np.lexsort([-rise, counts <= FEW_EVENTS, ~is_new])
     rising = np.argsort(-rise, kind="stable")[: MAX_MOVED // 10]
     kept = np.union1d(by_need[: max(MAX_MOVED, int(is_new.sum()))], rising)
     if not len(kept):
-        return ITEM_VECTORS.empty_table()
+        return none, none
     vectors = _vectors(version, rows[kept])
     vectors[is_featureless[kept]] = 0
     moved = Moved(rows[kept], vectors, is_featureless[kept], night[kept], rise[kept])
@@ -83,12 +86,13 @@ def moved_items(version: Version) -> pa.Table:
         _place(version, moved, timelines(version, events, chosen, user_ids, rows), events, chosen)
     raised = moved.vectors.copy()
     raised[:, -1] = scale * np.log((moved.night + moved.rise) / floor)
-    tables = [to_item_vectors(item_ids.take(kept), raised, counts[kept])]
-    if len(chosen := audience.query_events(events, is_timely)):
+    fitted = none
+    if len(chosen := fitting.query_events(events, is_timely)):
         taken = timelines(version, events, chosen, user_ids, rows)
-        searched = _fitted(version, moved, taken, events.weights[chosen])
-        tables.append(to_item_vectors(item_ids.take(kept), searched, counts[kept]))
-    return pa.concat_tables(tables)
+        fitted = to_item_vectors(
+            item_ids.take(kept), _fitted(version, moved, taken, events.weights[chosen])
+        )
+    return to_item_vectors(item_ids.take(kept), raised, counts[kept]), fitted
 
 
 def _named_items(version: Version, events: pa.Table) -> tuple[pa.Array, np.ndarray, np.ndarray]:
@@ -113,7 +117,7 @@ def _vectors(version: Version, rows: np.ndarray, moved: Moved | None = None) -> 
 
 
 def _place(
-    version: Version, moved: Moved, taken: Timelines, events: RecentEvents, chosen: np.ndarray
+    version: Version, moved: Moved, taken: Timelines, events: WeightedEvents, chosen: np.ndarray
 ) -> None:
     tastes = placed(taken, events.weights[chosen], _vectors(version, taken.rows, moved)[:, :-1])
     positions = find(moved.rows, taken.rows)
@@ -135,10 +139,10 @@ def _fitted(version: Version, moved: Moved, taken: Timelines, weights: np.ndarra
     votes = (weights * (items >= 0)).astype(np.float32)
     takers = csr_array((votes, cells), (len(moved.rows), len(queries)))
     shares = moved.night + moved.rise
-    fitted = audience.lifts(queries, takers, moved.vectors[:, :-1])
-    fitted += np.log(shares, dtype=np.float32)[:, None] * audience.scoring(
+    fitted = fitting.lifts(queries, takers, moved.vectors[:, :-1])
+    fitted += np.log(shares, dtype=np.float32)[:, None] * fitting.scoring(
         queries, np.ones(len(queries))
     )
-    fitted += audience.night_level(queries, moved.vectors, moved.night)
+    fitted += fitting.night_level(queries, moved.vectors, moved.night)
     way = np.where(moved.is_featureless, 1, moved.rise / shares)[:, None].astype(np.float32)
     return moved.vectors + way * (fitted - moved.vectors)

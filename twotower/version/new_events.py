@@ -3,6 +3,8 @@
 `time` is the event's, `type` the name of its type or null, and `update` the update that read it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -67,12 +69,17 @@ class NewEvents:
     def __bool__(self) -> bool:
         return bool(self._tables)
 
-    def all(self) -> pa.Table:
-        found = (
-            table.filter(is_in_force(updates, times, self._plan))
-            for table, (_, updates, times) in zip(self._tables, self._numbers, strict=True)
-        )
-        return pa.concat_tables([EVENTS.empty_table(), *found])
+    def all(self, columns: Sequence[str] = EVENTS.names, since: int | None = None) -> pa.Table:
+        found = [EVENTS.empty_table().select(columns)]
+        for table, (_, updates, times) in zip(self._tables, self._numbers, strict=True):
+            wanted = is_in_force(updates, times, self._plan) & (since is None or times >= since)
+            found.append(table.select(columns).filter(wanted))
+        return pa.concat_tables(found)
+
+    def newest(self, most: int) -> pa.Table:
+        """In no order. Only the times of the others are read."""
+        times = np.concatenate([times for _, _, times in self._numbers])
+        return self.all(since=np.partition(times, -most)[-most] if len(times) > most else None)
 
     def of_user(self, user_id: str) -> pa.Table | None:
         # A caller may spell an id as their file did: 17850.0 for 17850.

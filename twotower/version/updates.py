@@ -63,6 +63,8 @@ class Derived(BaseModel, frozen=True):
     """Changes that give new and relisted items their earlier values, which the index lacks."""
     moved: Part
     """`ITEM_VECTORS` of the items whose popularity or place the events have moved."""
+    fitted: Part
+    """The same items' vectors for users' queries, if enough users have come: `updates.fitting`."""
     revision: int
     """The `Update.revision` that this was derived from."""
 
@@ -107,7 +109,9 @@ class Update(_AnyFormat, frozen=True):
 
     @property
     def parts(self) -> list[Part]:
-        derived = [p for d in self.derived.values() for p in (d.embedded, d.restored, d.moved)]
+        derived = [
+            p for d in self.derived.values() for p in (d.embedded, d.restored, d.moved, d.fitted)
+        ]
         return [*self.changes, *self.events, *filter(None, [self.files]), *derived]
 
 

@@ -67,7 +67,7 @@ def _new_users(version: Version) -> list[str]:
     """Those whom only updates know."""
     if not version.new_events:
         return []
-    ids = version.new_events.all()["user_id"].unique()
+    ids = version.new_events.all(["user_id"])["user_id"].unique()
     return list(ids.filter(version.users.ids.rows_of(ids) < 0).to_pylist())
 
 
@@ -81,7 +81,7 @@ def export_vectors(run: Run, target: Folder) -> Marker:
     with drafting(target, marker) as draft:
         for first in range(0, len(listed), PART_FLOATS // dim):
             rows = listed[first : first + PART_FLOATS // dim]
-            values = version.vectors.take(rows, axis=0).astype(np.float32).ravel()
+            values = version.beside.take(rows, axis=0).astype(np.float32).ravel()
             columns = {
                 "item_id": version.items.names(rows),
                 "vector": pa.FixedSizeListArray.from_arrays(values, dim),

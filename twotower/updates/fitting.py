@@ -10,7 +10,7 @@ discriminant analysis, with the item's own taste as its prior.
 import numpy as np
 from scipy.sparse import csr_array
 
-from twotower.updates.recent import RecentEvents, later_alike
+from twotower.updates.recent import WeightedEvents, later_alike
 
 QUERIES, USER_QUERIES = 8000, 10
 """The newest events go through the user tower, but only a few of any one user."""
@@ -22,7 +22,7 @@ PRIOR_TAKERS = 15  # an item's takers weigh as much as its taste once it has thi
 MEAN_QUERIES, MEAN_ITEMS = 500, 1000  # the samples for sums over all users and over all items
 
 
-def query_events(events: RecentEvents, is_timely: np.ndarray) -> np.ndarray:
+def query_events(events: WeightedEvents, is_timely: np.ndarray) -> np.ndarray:
     """Ascending positions. There are none unless enough users have come."""
     chosen = np.flatnonzero(is_timely & (later_alike(events.users) < USER_QUERIES))[-QUERIES:]
     return chosen if len(np.unique(events.users[chosen])) >= MIN_USERS else chosen[:0]
