@@ -86,7 +86,9 @@ def victim(environment, config, file, fatal, length):
         nonlocal reads, writes
         name = frame.f_code.co_filename
         if writes or (frame.f_code.co_name == "append" and name.endswith("updates.py")):
-            writes += not writes or "/twotower/store/" in name
+            # A listing grows with the log, and would push the write beyond the measured length.
+            is_listing = "listing" in frame.f_code.co_qualname
+            writes += not writes or ("/twotower/store/" in name and not is_listing)
         else:
             reads += "/twotower/store/" in name
         if 0 < fatal <= writes or 0 < -fatal <= reads:
