@@ -58,11 +58,12 @@ def test_every_reader_sends_the_same_users_and_a_larger_share_only_adds(shop, ne
         assert 450 < len(more := users_on(running, new)) < 550 and few < more
 
 
-@pytest.mark.parametrize("ending", ["promote", "rollback", "share 0"])
+@pytest.mark.parametrize("ending", ["promote", "promote live", "rollback", "share 0"])
 def test_what_ends_it(shop, new, ending):
     live = shop.live
     shop.cli("canary", new, "--share", 0.5)
     words = {"promote": ["promote", new], "share 0": ["canary", new, "--share", 0]}
+    words["promote live"] = ["promote", live]
     assert shop.cli(*words.get(ending, [ending]))["live"] == (new if ending == "promote" else live)
     assert shop.cli("status")["canary"] is None
     with Retriever(shop.config.store) as retriever:
@@ -103,3 +104,10 @@ def test_a_damaged_canary_leaves_all_users_on_the_live_version(shop, new):
     result = shop.ask(user_id="nobody", k=999)
     assert (result.version, "00001" in result.item_ids) == (shop.live, False)
     assert shop.cli("canary", new, "--share", 0)["canary"] is None
+
+
+def test_a_rollback_never_gives_all_users_to_the_canary(shop, new):
+    old = shop.live
+    shop.cli("promote", new)
+    shop.cli("canary", old, "--share", 0.1)
+    assert (shop.cli("rollback")["live"], shop.cli("status")["canary"]) == (new, None)

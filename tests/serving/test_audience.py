@@ -242,7 +242,7 @@ def test_slow_audiences_block_no_other_request_and_their_queue_is_bounded(client
         return real(*arguments, **options)
 
     monkeypatch.setattr(Retriever, "audience", slow)
-    monkeypatch.setattr(limits, "SLOW_WAITING", 2)
+    monkeypatch.setattr(limits, "MAX_WAITING", 2)
     with ThreadPoolExecutor(3) as pool:
         asked = [pool.submit(client.post, "/audience", json={"item_id": ITEM}) for _ in range(3)]
         try:

@@ -88,3 +88,9 @@ def test_a_short_answer_says_why(ask):
     )
     assert ask(only_seen=True).shortfall == "The catalogue has 3 of the history's items."
     assert "unknown" in ask(history=None, similar_to="nonsense").shortfall
+
+
+def test_a_boost_is_added_to_a_scorers_scores_once(ask):
+    boost = [{"where": {"in_stock": False}, "by": 5}]
+    found = ask(boost=boost, scorer=lambda candidates: candidates.scores)
+    assert found.scores == pytest.approx(ask(boost=boost).scores, abs=1e-4)

@@ -212,3 +212,12 @@ def test_what_a_build_has_taken_over_is_no_reason_to_pass_over_a_row(shop):
 def test_a_huge_bound_on_a_number_is_compared_and_no_fault(shop):
     shop.change("item_id,price\n00001,50\n")
     assert len(shop.served(where={"price": {"lt": 10**400, "gt": -(10**400)}})) == 240
+
+
+def test_a_feeds_older_file_does_not_undo_a_later_sell_out(shop):
+    (shop.folder / "changes").mkdir()
+    (shop.folder / "changes/a.csv").write_text("item_id,in_stock\n00001,true\n00002,false\n")
+    shop.change("item_id,in_stock\n00001,false\n")
+    assert shop.cli("update")["items"] == 1
+    assert not {"00001", "00002"} & shop.served(where=IN_STOCK)
+    assert "decimal" in shop.change("item_id,price\n00001,1.299\n").err

@@ -1,9 +1,11 @@
 """New events, through the command and a reader, and a session that follows a stored history."""
 
+import shutil
+
 import pandas as pd
 
 from tests.project import DAYS, day, events_before, make_events
-from tests.updates.conftest import NIGHT
+from tests.updates.conftest import NIGHT, Shop
 from twotower import Retriever
 from twotower.serving.request import Request
 
@@ -102,3 +104,36 @@ def test_explore_gives_the_last_places_to_fitting_items_with_few_events(shop):
     shop.deliver("a", *((f"u{n}", "new1", n) for n in range(3)))
     shop.cli("update")
     assert "new2" in shop.ask(**options | {"k": 1}, explore=1).item_ids
+
+
+def test_a_named_file_goes_through_a_broken_log_and_its_undo_keeps_the_events(shop):
+    (broken := shop.folder / "events/broken.csv").write_text("user_id,item_id,timestamp\nu1,002")
+    assert shop.cli("update").status == 2
+    reply = shop.change("item_id,listed\n00001,false\n")
+    assert (reply["items"], "reads no events" in reply.err) == (1, True)
+    broken.unlink()
+    shop.deliver("a", ("stranger", "00200", 5))
+    shop.change("item_id,listed\n00002,false\n")
+    watched = {"00001", "00002", "00200"}
+    shop.cli("update", "--undo")
+    assert watched & shop.served(user_id="stranger") == {"00002"}
+    shop.cli("update", "--undo")
+    assert watched & shop.served(user_id="stranger") == {"00002", "00200"}
+
+
+def test_a_project_that_has_moved_reads_nothing_again(shop, tmp_path):
+    shop.deliver("a", ("stranger", "00200", 5))
+    shop.cli("update")
+    shop.cli("update", "--undo")
+    moved = Shop(shutil.copytree(shop.folder, tmp_path / "moved"))
+    assert moved.cli("update")["outcome"] == "unchanged"
+
+
+def test_a_few_dates_are_read_in_the_order_that_the_whole_log_showed(spark, tmp_path):
+    shop = Shop.create(tmp_path, more="")
+    shop.file.write_text(shop.file.read_text().replace("events.parquet", "*.csv"))
+    events_before(NIGHT).to_csv(tmp_path / "night.csv", index=False, date_format="%d/%m/%Y %H:%M")
+    shop.cli("run", "--as-of", NIGHT)
+    (tmp_path / "new.csv").write_text("user_id,item_id,timestamp\nu1,00200,05/02/2024 10:00\n")
+    shop.cli("update")
+    assert shop.cli("status")["freshness"]["newest_event"] == "2024-02-05T10:00:00Z"

@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 
-from twotower.errors import TwoTowerError
+from twotower.errors import InputError, TwoTowerError
 
 COMMANDS = (
     "demo", "init", "estimate", "evaluate", "run", "reembed", "update", "status", "report",
@@ -50,6 +50,10 @@ def main(argv: list[str] | None = None) -> int:
     except TwoTowerError as error:
         print(f"twotower: {error}", file=sys.stderr)
         return error.exit_status
+    except ModuleNotFoundError as error:
+        advice = "A reader's install only serves. For this command, run `pip install .` in a clone."
+        print(f"twotower: {error.name} is not installed.\n{advice}", file=sys.stderr)
+        return InputError.exit_status
     except BrokenPipeError:  # as in `twotower status | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:

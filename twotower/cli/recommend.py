@@ -28,7 +28,7 @@ def main(args: argparse.Namespace) -> None:
     from twotower.version import files
     from twotower.version.store import Store
 
-    if all(getattr(args, name) is None for name in QUERY_OPTIONS):
+    if all(getattr(args, name) is None for name in (*QUERY_OPTIONS, "items")):
         raise InputError("Give --user, --history, both, or else --similar-to or --goes-with.")
     store, request = Store(load_config(args.config).store), request_from(args)
     version = Follower(store, args.version or None).served.version_for(request.user_id)

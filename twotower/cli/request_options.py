@@ -57,7 +57,7 @@ def _cap(text: str) -> tuple[str, int]:
     return column, int(most)
 
 
-def _function(name: str) -> Any:
+def function(name: str) -> Any:
     sys.path.append(str(Path.cwd()))
     try:
         return pkgutil.resolve_name(name)
@@ -80,5 +80,5 @@ _ARGUMENTS: dict[ValueKind, dict[str, Any]] = {
     ValueKind.COLUMNS: {"type": _json, "metavar": "JSON"},
     ValueKind.CAPS: {"type": _cap, "action": "append", "metavar": "COLUMN=N"},
     ValueKind.BOOSTS: {"type": _json, "metavar": "JSON"},
-    ValueKind.FUNCTION: {"type": _function, "metavar": "MODULE:FUNCTION"},
+    ValueKind.FUNCTION: {"type": function, "metavar": "MODULE:FUNCTION"},
 }

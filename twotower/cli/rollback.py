@@ -24,6 +24,6 @@ def main(args: argparse.Namespace) -> None:
     refresh_pages(store)
     text = f"Live: {entry.live}, in place of {entry.was}.\nNote: {ON_HOLD}."
     if entry.live == entry.was:
-        text = f"Ended the canary. There is no earlier version to go back to. Live: {entry.live}"
+        text = f"Ended the canary, and did not go further back. Live: {entry.live}"
     print_result(args, entry.live, text)
     Pipeline(watch=show_progress).export_live(config)

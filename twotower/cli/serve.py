@@ -6,8 +6,9 @@ import os
 import socket
 from ipaddress import ip_address
 
-from twotower.cli.request_options import add_options, add_version
+from twotower.cli.request_options import add_version, function
 from twotower.errors import InputError, TwoTowerError, needs_extra
+from twotower.serving.request import OPTIONS
 
 MAX_WORKERS = 256
 
@@ -29,7 +30,9 @@ def add(parser: argparse.ArgumentParser) -> None:
         help="between looks at the store; default: 1",
     )
     add_version(parser)
-    add_options(parser, ["scorer"])
+    parser.add_argument(
+        "--scorer", type=_importable, metavar="MODULE:FUNCTION", help=OPTIONS["scorer"].help
+    )
 
 
 def main(args: argparse.Namespace) -> None:
@@ -58,6 +61,11 @@ def main(args: argparse.Namespace) -> None:
         logging.getLogger("twotower").info("Listening on http://%s:%d; see /docs", host, port)
         worker = Worker(store.location, args.version, args.poll_seconds, args.scorer, hosts)
         serve(worker, listener, args.workers)
+
+
+def _importable(name: str) -> str:
+    function(name)
+    return name
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -76,7 +76,7 @@ def describe(done: "UpdateOutcome") -> list[str]:
     counts = f"{counted(done.items, 'changed item')} and {counted(done.events, 'new event')}"
     what = {
         "updated": f"Update {done.update} serves {counts}",
-        "undone": f"Took back update {done.update}, which had {counts}",
+        "undone": f"Took back {counts} of update {done.update}",
         "unchanged": "Found no new changes or events",
     }[done.outcome]
     lines = [f"{what}. Live: {done.version}."]

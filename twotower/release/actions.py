@@ -58,17 +58,17 @@ def _derive_updates(store: Store, version: str) -> None:
 def rollback(store: Store, reason: str) -> Entry:
     """Make the last intact version before the live one live again, and hold back new towers.
 
-    It ends a canary. With no earlier version, that is all that it does.
+    It ends a canary. It does no more if there is no earlier version, or that is the canary.
     """
     while True:
         head = store.log.head()
         target, damage = _last_intact_target(store, head)
+        if head.canary and (target is None or target.version == head.canary.version):
+            if store.log.append(entry := head.successor("canary", reason, canary=None)):
+                return entry
+            continue
         if target is None:
             if store.log.head() != head:  # prune took the targets while they were checked
-                continue
-            if head.canary:
-                if store.log.append(entry := head.successor("canary", reason, canary=None)):
-                    return entry
                 continue
             if damage:
                 raise DamagedError("No rollback target is intact.\n" + "\n".join(damage))
@@ -113,8 +113,8 @@ def warn_of_older_catalog(plan: Plan, replaced: Plan | None) -> None:
     if replaced and plan.catalog.is_older_than(replaced.catalog):
         log.warning(
             "This brings back an older catalogue (%s, in place of %s), with any items that were "
-            "withdrawn since. To serve today's catalogue, run `twotower reembed`. If the fault was "
-            "in that catalogue, correct it first.",
+            "withdrawn since, other than by an update. To serve today's catalogue, run "
+            "`twotower reembed`. If the fault was in that catalogue, correct it first.",
             iso(plan.catalog.time.replace(microsecond=0)),
             iso(replaced.catalog.time.replace(microsecond=0)),
         )

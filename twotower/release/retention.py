@@ -80,6 +80,8 @@ def _unneeded(
     cutoff = now() - timedelta(hours=settings.grace_hours)
 
     def is_past_grace(name: str) -> bool:
+        if head.last_canary and head.last_canary[0] == name and head.last_canary[1] > cutoff:
+            return False
         if name in head.retired:
             return head.retired[name] <= cutoff
         # A version from before the log's first entry may have been live under a log that was lost.

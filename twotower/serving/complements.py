@@ -33,7 +33,9 @@ FEW_BASKETS = 5  # an item with fewer also gets the complements of its stand-ins
 STAND_INS, STAND_IN_WEIGHT = 10, 0.5
 STAND_IN_LIKENESS = 0.8  # the least, as a share of the nearest one's
 LEADERS = 10  # the best complements, whose like fills the rest of a list
-LOWEST_SCORE = 2.0  # of a complement. The rest of a list is scored by a cosine, and so comes after.
+# The rest of a list is scored by this times a cosine, on the towers' scale so that a boost means
+# the same there. A complement's score is at least LOWEST_SCORE, and so it comes first.
+FILL_SCALE, LOWEST_SCORE = 10.0, 11.0
 SMALLEST_SHARE = 1e-6  # of the votes: scores above it are on a log scale, as the towers' are
 
 
@@ -70,7 +72,7 @@ class Complements:
         scores = LOWEST_SCORE + np.log1p(best.weights / SMALLEST_SHARE)
         vector = leaders.weights @ without_popularity(vectors, self._baskets.rows[leaders.numbers])
         return Completion(
-            (vector / leaders.weights.sum()).astype(np.float32),
+            (FILL_SCALE * vector / leaders.weights.sum()).astype(np.float32),
             Hits(self._baskets.rows[best.numbers], scores.astype(np.float32)),
         )
 

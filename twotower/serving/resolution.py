@@ -8,7 +8,7 @@ import numpy as np
 
 from twotower.errors import InputError
 from twotower.index.exact import NO_ROWS
-from twotower.index.search import Boost
+from twotower.index.search import Boost, passes
 from twotower.index.slots import Subset
 from twotower.serving.histories import followed_by
 from twotower.serving.request import Request
@@ -79,6 +79,8 @@ def resolve(version: "Version", request: Request) -> Resolved:
     among = np.unique(history.rows).astype(np.int64) if request.only_seen else None
     if request.items is not None:
         given = np.unique(lookup.known_rows("items", request.items))
+        is_listed = passes(version.index.slots, version.beside, version.filters.subset(None), given)
+        lookup.unknown |= dict.fromkeys(version.items.names(given[~is_listed]))
         among = given if among is None else np.intersect1d(among, given)
     goes_with = lookup.known_rows("goes_with", request.goes_with)
     # A cosine is the score of a user's vector of length 1, so a bonus shrinks with it.

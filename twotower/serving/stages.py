@@ -35,7 +35,7 @@ def search_depth(version: "Version", request: Request) -> int:
 def finish(version: "Version", one: Resolved, query: Query, hits: Hits) -> Result:
     request, k = one.request, one.request.k
     if request.scorer:
-        hits = _rescored(version, one, hits)
+        hits = _rescored(version, one, query, hits)
     elif version.ranker and _ranks(version, request):
         added = bonuses(version.index.slots, query, hits.rows)
         candidates = _candidates(version, request)
@@ -74,12 +74,18 @@ def _more(version: "Version", query: Query, caps: list[Cap], count: int) -> Hits
     return fill(version.search, query, version.index.slots, version.beside.rows, caps, count)
 
 
-def _rescored(version: "Version", one: Resolved, hits: Hits) -> Hits:
+def _rescored(version: "Version", one: Resolved, query: Query, hits: Hits) -> Hits:
+    """Like the ranker, a scorer judges without the boosts, which are added to its scores."""
     if not one.request.scorer or not len(hits.rows):
         return hits
     history, ids = version.items.names(one.liked.rows), version.items.names(hits.rows)
-    answer = one.request.scorer(Candidates(one.request, history, ids, hits.scores.tolist()))
-    return by_scores(hits, answer)
+    plain = hits.scores - bonuses(version.index.slots, query, hits.rows)
+    hits = by_scores(
+        hits, one.request.scorer(Candidates(one.request, history, ids, plain.tolist()))
+    )
+    if not query.boosts:
+        return hits
+    return by_scores(hits, hits.scores + bonuses(version.index.slots, query, hits.rows))
 
 
 def _diversified(version: "Version", one: Resolved, query: Query, hits: Hits) -> Hits:
@@ -95,7 +101,7 @@ def _diversified(version: "Version", one: Resolved, query: Query, hits: Hits) ->
     if _ranks(version, request) and not request.scorer and len(more.rows):
         # The ranker's scores are on another scale, and these items come below all of them.
         more = Hits(more.rows, more.scores - more.scores.max() + hits.scores.min())
-    return concatenate([chosen, _rescored(version, one, more)])
+    return concatenate([chosen, _rescored(version, one, query, more)])
 
 
 def _explored(version: "Version", request: Request, query: Query, hits: Hits) -> Hits:

@@ -31,6 +31,9 @@ def promote(run: Run, reason: str, mode: Mode, force: bool = False) -> Outcome |
             return decision
         if isinstance(decision, Keep):
             is_live = head.live == plan.version
+            ends_canary = is_live and head.canary and mode is Mode.BY_HAND
+            if ends_canary and not store.log.append(head.successor("canary", reason, canary=None)):
+                continue
             return Outcome(plan.version, "promoted" if is_live else "kept", decision.reason)
 
         store.check(plan.version)

@@ -62,7 +62,7 @@ def update(
 
 
 def undo(config: Config, number: int | None = None) -> UpdateOutcome:
-    """Take back an update's changes and events: by default the last one's. Later ones stay."""
+    """Take back an update, by default the last one: see `without_update`. Later ones stay."""
     store = Store(config.store)
     if number is None:  # chosen once, so that an update which comes meanwhile is not the one
         number = max((each.number for each in store.updates.head().applied), default=None)
@@ -137,7 +137,7 @@ def _read_inputs(
     changes = _new_changes(config, store, before, made_at, draft.number)
     guests = [*manifest.stats.prepare.events.guests, *(config.events.guests or ())]
     events = facts.new_events(arrivals.events, before, guests, draft.number)
-    check_unchanged([*arrivals.change_files, *arrivals.event_files])
+    check_unchanged(arrivals.change_files)
 
     draft = draft.but(
         night_as_of=to_micros(stored.plan.as_of), overtaken_before=arrivals.overtaken_before
@@ -191,5 +191,6 @@ def _take_back(
             f"`twotower status` lists the last {UNDOABLE}, which can be.\n"
             "Correct an older one with another file of changes."
         )
-    draft = with_derived(store, stored, without_update(store.updates, draft, chosen.number))
-    return draft, UpdateOutcome("undone", stored.name, chosen.number, chosen.items, chosen.events)
+    draft = with_derived(store, stored, without_update(store.updates, draft, chosen))
+    events = 0 if chosen.items else chosen.events
+    return draft, UpdateOutcome("undone", stored.name, chosen.number, chosen.items, events)

@@ -41,6 +41,8 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
 
     live: str | None = None
     canary: Canary | None = None
+    last_canary: tuple[str, datetime] | None = None
+    """The last canary that ended, and when. Prune's grace counts from then."""
     targets: list[str] = []
     """The versions that rollbacks lead to, the next one last."""
     retired: dict[str, datetime] = {}
@@ -76,6 +78,8 @@ class Entry(BaseModel, frozen=True, validate_by_name=True, serialize_by_alias=Tr
         if (live := changes.get("live", self.live)) != self.live:
             retired.pop(live, None)
             retired |= {self.live: now()} if self.live else {}
+        if self.canary and not changes.get("canary", self.canary):
+            changes["last_canary"] = self.canary.version, now()
         return self.model_copy(update=event | changes | {"retired": retired})
 
 

@@ -75,6 +75,10 @@ class _ChangeReader(AttributeReader):
         self._has_listed = has_listed and not is_taken
         self.names = list(dict.fromkeys([*self.names, *[LISTED] * self._has_listed]))
 
+    def schema(self, stats: ReadStats) -> TableSchema:
+        """A few rows may not show the decimal mark, so 1.299 is in doubt, as with semicolons."""
+        return super().schema(replace(stats, semicolons=True))
+
     def read(self, batch: Batch, schema: TableSchema) -> tuple[pa.Table, ReadStats]:
         cleared = {name: _is_cleared(batch.columns[name]) for _, name in self.columns}
         cells = {name: values.keep(batch.columns[name], ~mask) for name, mask in cleared.items()}

@@ -37,10 +37,16 @@ class EventReader(SourceReader):
     source: Events
 
     def __init__(
-        self, source: Events, as_of: datetime, starts: Mapping[str, int | None] | None = None
+        self,
+        source: Events,
+        as_of: datetime,
+        starts: Mapping[str, int | None] | None = None,
+        day_first: bool | None = None,
     ) -> None:
-        """`starts` has, by file, the time before which its events have been read already."""
-        self.starts = starts or {}
+        """For a part of a log: `starts` has, by file, the time before which its events have been
+        read already, and `day_first` is what the whole log showed of dates such as 01/02/2024.
+        """
+        self.starts, self.day_first = starts or {}, day_first
         self.source, self.conditions = source, parse_where(source.where)
         wanted = [source.user, source.item, source.time, *source.context, *source.where]
         wanted += [source.type] if source.type else []
@@ -61,7 +67,8 @@ class EventReader(SourceReader):
         for name in (c.column for c in self.conditions if value_types(c) != {ColumnType.TEXT}):
             found.profiles[name] = profile(cells[name])
         user, item = values.ids(cells[source.user]), values.ids(cells[source.item])
-        when = times(cells[source.time], schema[source.time].day_first, source)
+        day_first = schema[source.time].day_first
+        when = times(cells[source.time], self.day_first if day_first is None else day_first, source)
         time = when.values.cast(pa.int64())
         has_ids = to_mask(pc.and_(user.values.is_valid(), item.values.is_valid()))
         timeless = to_mask(time.is_null()) & has_ids

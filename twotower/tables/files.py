@@ -69,10 +69,7 @@ def list_files(source: Source, as_of: datetime) -> list[InputFile]:
         raise InputError(f"{pattern}: {what}.\nCheck the input, and `path` in {source.section}.")
     if not isinstance(source, Events):
         return files
-    # Folders that the config spells out are the user's choice, whatever dates they name.
-    wildcard = WILDCARD.search(pattern)
-    start = pattern.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(pattern) + 1
-    needed = [file for file in files if is_needed(file.path[start:], source, as_of)]
+    needed, start = needed_files(files, source, as_of), _partitions_start(pattern)
     if not needed:
         days = f"the {source.window_days} days" if source.window_days else "the time"
         raise InputError(
@@ -81,6 +78,17 @@ def list_files(source: Source, as_of: datetime) -> list[InputFile]:
             "Choose another --as-of, or check the input."
         )
     return needed
+
+
+def needed_files(files: list[InputFile], source: Events, as_of: datetime) -> list[InputFile]:
+    start = _partitions_start(_on_day(source.name, as_of))
+    return [file for file in files if is_needed(file.path[start:], source, as_of)]
+
+
+def _partitions_start(pattern: str) -> int:
+    """Folders that the config spells out are the user's choice, whatever dates they name."""
+    wildcard = WILDCARD.search(pattern)
+    return pattern.rfind("/", 0, wildcard.start()) + 1 if wildcard else len(pattern) + 1
 
 
 def files_if_any(path: str, as_of: datetime) -> list[InputFile]:

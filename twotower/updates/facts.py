@@ -26,7 +26,7 @@ def new_changes(
     `earlier` are the changes of earlier updates.
     """
     tables = (to_changes(*cells, update, time) for cells, time in given)
-    changes = latest(pa.concat_tables([CHANGES.empty_table(), *tables]))
+    changes = _not_overtaken(latest(pa.concat_tables([CHANGES.empty_table(), *tables])), earlier)
     decided = pa.concat_arrays([_withdrawn(earlier, live), changed_listing(changes)[0]])
     described = _describing(changes, live).filter(~pc.field("item_id").isin(decided))
     rows = live.items.rows_of(described["item_id"])
@@ -36,6 +36,14 @@ def new_changes(
     listing = to_changes(LISTED, ids, pa.repeat(True, len(ids)), update, 0)
     listing = listing.set_column(CHANGES.get_field_index("time"), "time", added["time"])
     return pa.concat_tables([changes, latest(listing)])
+
+
+def _not_overtaken(changes: pa.Table, earlier: pa.Table) -> pa.Table:
+    """A feed's file may be read only after a newer change to the same cell."""
+    times = earlier.filter(pc.field("item_id").isin(changes["item_id"].unique()))
+    both = pa.concat_tables([changes, times])
+    newest = both["time"].to_numpy()[last_of_cell(both)[: len(changes)]]
+    return changes.filter(changes["time"].to_numpy() >= newest)
 
 
 def _withdrawn(earlier: pa.Table, live: Version) -> pa.Array:

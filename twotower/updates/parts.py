@@ -61,14 +61,22 @@ def filtered(updates: Updates, number: int, parts: list[Part], keep: pc.Expressi
     return result
 
 
-def without_update(updates: Updates, draft: Update, number: int) -> Update:
-    """Its files stay marked as read, so that the next update does not bring it back."""
-    keep = pc.field("update") != number
+def without_update(updates: Updates, draft: Update, chosen: Applied) -> Update:
+    """Without its changes, or if it has none, without its events.
+
+    A wrong file of changes says nothing against the events that came with it. The update's files
+    stay marked as read, so that the next one does not bring it back.
+    """
+    keep, number = pc.field("update") != chosen.number, draft.number
+    left = [
+        each.model_copy(update={"items": 0}) if each == chosen else each for each in draft.applied
+    ]
+    if not (chosen.items and chosen.events):
+        left = [each for each in left if each.number != chosen.number]
+    draft = draft.but(revision=number, applied=left, derived={})
+    if not chosen.items:
+        return draft.but(events=filtered(updates, number, draft.events, keep))
     return draft.but(
-        revision=draft.number,
-        applied=[each for each in draft.applied if each.number != number],
-        undone=dict([*draft.undone.items(), (number, draft.number)][-UNDOABLE:]),
-        changes=filtered(updates, draft.number, draft.changes, keep),
-        events=filtered(updates, draft.number, draft.events, keep),
-        derived={},
+        undone=dict([*draft.undone.items(), (chosen.number, number)][-UNDOABLE:]),
+        changes=filtered(updates, number, draft.changes, keep),
     )

@@ -56,6 +56,8 @@ class EventStats(BaseModel, frozen=True):
     last_time: int
     days: dict[int, DayStats] = {}
     """The days of the last year that have rows, counted from 1970. Format 1 has none."""
+    day_first: bool | None = None
+    """Whether dates that end in the year start with the day, if the log has shown that."""
     files: list[ReadFile] = []
     """The files that the night read, so that updates need not. Format 1 has none."""
 

@@ -14,6 +14,7 @@ from twotower.version.verdict import Check
 
 MIN_ITEMS = 10
 MOST = 2 / 3
+TRUE_MEANS: dict[ColumnType | None, str] = {ColumnType.BOOLEAN: "true", ColumnType.NUMBER: "not 0"}
 SAMPLE = 10_000
 COMMONEST = 4
 
@@ -53,8 +54,8 @@ def _emptied(
     `shift` of the catalogue.
     """
     values: list[object] = []
-    if (kind := before.filters.types[name]) in (ColumnType.BOOLEAN, ColumnType.NUMBER):
-        values = [True]  # of numbers: not 0
+    if (kind := before.filters.types[name]) in TRUE_MEANS:
+        values = [True]
     elif kind is ColumnType.TEXT:
         labels = before.labels[name]
         codes, counts = np.unique(labels.of(rows).codes, return_counts=True)
@@ -63,7 +64,7 @@ def _emptied(
         had, have = (_passing(version, {name: value}) for version in (before, after))
         is_wide = max(had, changed) >= shift * _passing(before)
         if is_wide and had >= MIN_ITEMS and had - have > MOST * had:
-            shown = quote(value) if isinstance(value, str) else "true or not 0"
+            shown = quote(value) if isinstance(value, str) else TRUE_MEANS[kind]
             return f"{quote(name)} is {shown} for {had:,} items, and would be for {have:,}."
     return None
 

@@ -23,11 +23,12 @@ from twotower.serving.http.body import (
     BatchReply,
     Body,
     Reply,
+    in_request,
     parse,
     parse_batch,
     parse_request,
 )
-from twotower.serving.http.limits import MAX_BYTES, QUICK_BYTES, UPLOAD_SECONDS, Limits
+from twotower.serving.http.limits import MAX_BYTES, QUICK_BYTES, UPLOAD_SECONDS, Bodies, Lane
 from twotower.serving.http.metrics import Metrics
 from twotower.serving.request import Request, Result, Scorer
 from twotower.serving.retriever import Retriever
@@ -88,7 +89,9 @@ class Service:
         self, store: str, scorer: Scorer | None, poll_seconds: float, version: str | None
     ) -> None:
         self._store, self._version, self._poll_seconds = store, version, poll_seconds
-        self._scorer, self._limits, self._metrics = scorer, Limits(), Metrics()
+        self._scorer, self._bodies, self._metrics = scorer, Bodies(), Metrics()
+        self._slow, self._batches = Lane("slow requests", 2), Lane("batches", 1)
+        self._audiences = Lane("audiences", 1)
         self._retriever: Retriever | None = None
         self._waiting = "starting"
         # Each update is served by a new Version, and an old one must be free to go.
@@ -130,7 +133,7 @@ class Service:
     async def respond(self, request: fastapi.Request, answer: Answer) -> Response:
         started, status = time.perf_counter(), 500
         try:
-            async with self._limits.body(request) as content:
+            async with self._bodies.read(request) as content:
                 reply = await answer(content)
             status = 200
             return Response(reply, media_type="application/json")
@@ -145,19 +148,29 @@ class Service:
 
     async def recommend(self, content: bytes) -> bytes:
         """The top k items, all from one version."""
-        run, is_small = self._limits.run, len(content) <= QUICK_BYTES
-        asked = await run(is_small, lambda: parse_request(content, self._scorer))
-        is_quick = is_small and _is_quick(asked)
-        return await run(is_quick, lambda: to_json(self._answer([asked])[0].as_dict()))
+        small = parse_request(content, self._scorer) if len(content) <= QUICK_BYTES else None
+
+        def work() -> bytes:
+            asked = small or parse_request(content, self._scorer)
+            return to_json(self._answer([asked])[0].as_dict())
+
+        # Quick work is not worth a thread.
+        return work() if small and _is_quick(small) else await self._slow.run(work)
 
     async def recommend_batch(self, content: bytes) -> bytes:
         """An answer for each of several requests, in their order. One bad request fails all."""
 
         def work() -> bytes:
-            results = self._answer(parse_batch(content, self._scorer))
-            return to_json({"results": [result.as_dict() for result in results]})
+            requests = parse_batch(content, self._scorer)
+            try:
+                return to_json({"results": [each.as_dict() for each in self._answer(requests)]})
+            except InputError:
+                for number, request in enumerate(requests):
+                    with in_request(number):
+                        self._ready().served.version_for(request.user_id).resolve(request)
+                raise
 
-        return await self._limits.run(False, work)
+        return await self._batches.run(work)
 
     async def audience(self, content: bytes) -> bytes:
         """The k users most likely to take an item, from the live version."""
@@ -165,7 +178,7 @@ class Service:
         def work() -> bytes:
             return to_json(self._ready().audience(**vars(parse(AudienceBody, content))).as_dict())
 
-        return await self._limits.run(False, work)
+        return await self._audiences.run(work)
 
     def _answer(self, requests: list[Request]) -> list[Result]:
         results = self._ready().recommend_batch(requests)

@@ -1,6 +1,7 @@
 """The JSON of the HTTP interface, and its limits. The body's fields are those of `Request`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar, get_origin
 
 import numpy as np
@@ -106,10 +107,8 @@ def parse_request(content: bytes, scorer: Scorer | None) -> Request:
 def parse_batch(content: bytes, scorer: Scorer | None) -> list[Request]:
     requests = []
     for number, body in enumerate(parse(Batch, content).requests):
-        try:
+        with in_request(number):
             requests.append(_request(body, scorer))
-        except InputError as error:
-            raise InputError(f"requests.{number}.{error}") from None
     if (items := sum(max(r.k, r.candidates or 0) for r in requests)) > MAX_BATCH_ITEMS:
         raise InputError(
             f"requests: they ask for {items:,} items. Ask for {MAX_BATCH_ITEMS:,} at most."
@@ -117,6 +116,15 @@ def parse_batch(content: bytes, scorer: Scorer | None) -> list[Request]:
     if sum(request.exact for request in requests) > MAX_SLOW_BATCH:
         raise InputError(f"requests: give at most {MAX_SLOW_BATCH} with `exact`.")
     return requests
+
+
+@contextmanager
+def in_request(number: int) -> Iterator[None]:
+    """Have an error name its request's place in a batch."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"requests.{number}.{error}") from None
 
 
 def parse(model: type[Model], content: bytes) -> Model:
@@ -152,9 +160,8 @@ def _request(body: BaseModel, scorer: Scorer | None) -> Request:
             raise InputError(f"{name}: found {count:,} values. Give {limit:,} at most.")
     if (count := sum(map(_count_values, given["boost"] or ()))) > MAX_VALUES:
         raise InputError(f"boost: found {count:,} values. Give {MAX_VALUES:,} at most.")
-    request = Request(
-        **given, scorer=scorer if given["rank"] and given["similar_to"] is None else None
-    )
+    is_ranked = given["rank"] and given["similar_to"] is None and given["goes_with"] is None
+    request = Request(**given, scorer=scorer if is_ranked else None)
     # The work of these stages grows faster than k.
     if request.k > MAX_CANDIDATES and (request.max_per or request.diversity or request.reasons):
         raise InputError(

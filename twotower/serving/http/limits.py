@@ -15,19 +15,18 @@ QUICK_BYTES = 16_384
 HELD_BYTES = 64 << 20
 """Of all larger bodies together, from their first byte until they are answered."""
 UPLOAD_SECONDS = 10
-SLOW_AT_ONCE, SLOW_WAITING = 2, 256
+MAX_WAITING = 256
 Result = TypeVar("Result")
 
 
-class Limits:
-    """One worker's. Only its event loop uses it."""
+class Bodies:
+    """Reads one worker's request bodies. Only its event loop uses it."""
 
     def __init__(self) -> None:
-        self._held, self._waiting = 0, 0
-        self._threads = asyncio.Semaphore(SLOW_AT_ONCE)
+        self._held = 0
 
     @asynccontextmanager
-    async def body(self, request: fastapi.Request) -> AsyncIterator[bytes]:
+    async def read(self, request: fastapi.Request) -> AsyncIterator[bytes]:
         """One that is too large is refused unread if it says so, or else at the limit."""
         content, held = bytearray(), 0
         try:
@@ -50,16 +49,22 @@ class Limits:
             self._held -= held
             content.clear()  # an error's traceback would keep it until the next garbage collection
 
-    async def run(self, is_quick: bool, work: Callable[[], Result]) -> Result:
-        """Slow work goes to a thread, so that others need not wait. Quick work is not worth it."""
-        if is_quick:
-            return work()
-        if self._waiting >= SLOW_WAITING:
-            raise _busy("slow requests")
+
+class Lane:
+    """Work of one kind, on threads of its own, so that other kinds need not wait for it."""
+
+    def __init__(self, kind: str, threads: int) -> None:
+        self._kind, self._threads, self._waiting = kind, asyncio.Semaphore(threads), 0
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        if self._waiting >= MAX_WAITING:
+            raise _busy(self._kind)
         self._waiting += 1
         try:
             async with self._threads:
                 return await asyncio.to_thread(work)
+        except asyncio.CancelledError:
+            raise HTTPException(503, "The server is shutting down.") from None
         finally:
             self._waiting -= 1
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import pkgutil
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +13,6 @@ from typing import TYPE_CHECKING, Any
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
-
-from twotower.serving.request import Scorer
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
@@ -31,7 +30,8 @@ class Worker:
     store: str
     version: str | None
     poll_seconds: float
-    scorer: Scorer | None
+    scorer: str | None
+    """MODULE:FUNCTION, since a function may not pickle."""
     hosts: Sequence[str] | None
     """The names that it answers to, or None for any."""
 
@@ -43,7 +43,8 @@ class Worker:
         if not (log := logging.getLogger("twotower")).handlers:  # in a process of its own
             log.addHandler(logging.StreamHandler())
             log.setLevel(logging.INFO)
-        app = create_app(self.store, self.scorer, self.poll_seconds, self.version)
+        scorer = pkgutil.resolve_name(self.scorer) if self.scorer else None
+        app = create_app(self.store, scorer, self.poll_seconds, self.version)
         if self.hosts:
             app.add_middleware(TrustedHostMiddleware, allowed_hosts=self.hosts)
         return app

@@ -4,6 +4,7 @@ Spark's tasks each open the version, answer a range of users in batches
 and write their own part, so no list passes through the JVM or the driver.
 """
 
+import logging
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -21,6 +22,7 @@ from twotower.steps.export.folder import Marker, check_parts, drafting, write_pa
 from twotower.store.folder import Folder
 from twotower.version.store import Store
 
+log = logging.getLogger("twotower")
 PART_USERS = 50_000
 BATCH_ITEMS = 100_000  # results in memory at a time
 PART_FLOATS = 1 << 25
@@ -40,7 +42,9 @@ def export_lists(
 ) -> Marker:
     """Ask the request for each user. A row has user_id, item_ids, scores and version."""
     version = with_last_update(open_version(run.store, run.plan.version), run.store.updates)
-    version.recommend_batch([request])  # a bad filter is refused here, not inside Spark
+    [trial] = version.recommend_batch([request])  # a bad filter is refused here, not inside Spark
+    if trial.unknown_items:
+        log.warning("Unknown items, skipped: %.200s", ", ".join(map(repr, trial.unknown_items)))
     stored, new = len(version.users), _new_users(version)
     users = stored + len(new)
     marker = Marker(

@@ -64,7 +64,7 @@ def _unchanged_inputs(run: Run) -> Iterator[None]:
 
 def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     spark, plan, settings = run.spark, run.plan, run.settings
-    events, files_read = read_events(
+    events, how_read = read_events(
         spark, settings.events, plan.inputs.events, plan.as_of, scratch / "events"
     )
     changes = changes_to_take(run)
@@ -104,7 +104,7 @@ def _night(run: Run, version: Folder, scratch: Folder) -> PrepareStats:
     written = write_sequences(
         matched, users, holdouts, described.count, version / files.SEQUENCES, plan.spec.types
     )
-    described = described.model_copy(update={"files": files_read})
+    described = described.model_copy(update=how_read._asdict())
     return PrepareStats(catalog=catalog, events=described, users=written)
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from itertools import accumulate, chain, groupby
+from typing import NamedTuple
 from urllib.parse import unquote
 from uuid import uuid4
 
@@ -45,9 +46,16 @@ ON_DRIVER_IDS = 2_000_000
 """Up to this many items or users, the driver looks for repeated ids faster than a shuffle."""
 
 
+class EventsRead(NamedTuple):
+    """The fields of `EventStats` by which updates read on from a night."""
+
+    files: list[ReadFile]
+    day_first: bool | None
+
+
 def read_events(
     spark: SparkSession, source: Events, files: list[InputFile], as_of: datetime, scratch: Folder
-) -> tuple[DataFrame, list[ReadFile]]:
+) -> tuple[DataFrame, EventsRead]:
     """user_id, item_id, time (epoch microseconds) and the context of the events before as_of.
 
     A blank user or item is null, and only such a row may have a null time. With types, a
@@ -55,7 +63,10 @@ def read_events(
     """
     events, found = _typed_events(spark, source, files, as_of, scratch)
     _check_fingerprint(events, source, files)
-    return events, [ReadFile.of(file, found.unread_from.get(file.path)) for file in files]
+    marks = [ReadFile.of(file, found.unread_from.get(file.path)) for file in files]
+    return events, EventsRead(
+        marks, EventReader(source, as_of).schema(found)[source.time].day_first
+    )
 
 
 def read_catalog(
