@@ -35,7 +35,7 @@ def test_a_finished_run_does_nothing(first_night):
     assert (reply["version"], reply["outcome"]) == (first_night.live, "promoted")
     assert stamps() == before
     assert {file.suffix for file in before if "versions" in file.parts} <= {
-        ".json", ".parquet", ".arrow", ".npy", ".safetensors", ".faiss",
+        ".json", ".parquet", ".arrow", ".npy", ".safetensors", ".faiss", ".onnx",
     }  # fmt: skip
 
 
@@ -205,8 +205,9 @@ def test_a_backfill_has_the_same_contents_whatever_is_live(project):
     for each in (project, alone):
         folder, manifest = each.store.fetch(each.cli("run", "--as-of", day(DAYS - 8))["version"])
         same = [name for name in manifest.files if name.endswith((".npy", ".arrow", ".faiss"))]
-        contents.append((manifest.stats.prepare, {n: (folder / n).read_bytes() for n in same}))
-    assert contents[0] == contents[1] and contents[0][0].catalog.rows == 232
+        stats = manifest.stats.prepare.model_dump(exclude={"events": {"files"}})  # they are paths
+        contents.append((stats, {n: (folder / n).read_bytes() for n in same}))
+    assert contents[0] == contents[1] and contents[0][0]["catalog"]["rows"] == 232
 
 
 def test_a_column_keeps_its_type_unless_the_config_declares_another(project):

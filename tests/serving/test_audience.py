@@ -217,7 +217,10 @@ def test_a_bad_request_names_its_field(retriever, client, body, field):
     with pytest.raises(InputError, match=f"^{field}: "):
         retriever.audience(**body)
     reply = client.post("/audience", json=body)
-    assert (reply.status_code, reply.json()["detail"].partition(":")[0]) == (422, field)
+    assert (reply.status_code, reply.json()["detail"].partition(":")[0].split(".")[0]) == (
+        422,
+        field,
+    )
 
 
 def test_the_command_reports_an_unknown_item(built):

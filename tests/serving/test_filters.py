@@ -13,7 +13,7 @@ from tests.versions import plan_of
 from twotower.errors import InputError
 from twotower.index.slots import Slots
 from twotower.serving.filters import Filters
-from twotower.version.filter_columns import FilterColumn, write_filter_column
+from twotower.version.filter_columns import open_filter_column, write_filter_column
 
 DAYS = [datetime(2024, 1, 1, tzinfo=UTC) + timedelta(days=day) for day in range(5)]
 WORDS = ["", "EU", "eu", "UK", "é", "😀", *map(str, range(40))]
@@ -46,7 +46,7 @@ def filters_of(folder, table, slots, timezone="UTC", stored_format=2):
     columns = {}
     for number, name in enumerate(table.column_names):
         write_filter_column(folder, number, table[name], slots.rows)
-        columns[name] = FilterColumn(folder, number, len(slots.rows), stored_format)
+        columns[name] = open_filter_column(folder, number, len(slots.rows), stored_format)
     spec = plan_of("v").spec.model_copy(update={"filters": list(columns), "timezone": timezone})
     return Filters(columns, slots, spec)
 

@@ -79,7 +79,7 @@ def test_a_scorer_orders_the_candidates(retriever):
         ({"k": -1}, "k: found -1"),
         ({"history": "00001"}, "a list"),
         ({"history": [1]}, "ids as text"),
-        ({"history": [], "user_id": "u1"}, "both are given"),
+        ({"similar_to": "00001", "user_id": "u1"}, "both are given"),
         ({"history": ["00001"], "times": []}, "one for each item"),
         ({"context": {"device": "phone"}}, "no column 'device'"),
     ],

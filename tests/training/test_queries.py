@@ -13,8 +13,8 @@ TIMES = np.tile([10, 10, 20, 20, 20, 5, 6], (2000, 1)) * 10**9
 
 def test_a_query_reads_a_beginning_of_its_own_users_past_and_rarely_its_basket():
     buckets = sample_queries(BUCKETIZER, USERS, TIMES, 30 * 10**9, True, np.random.default_rng(0))
-    has_history = (buckets.idle != BUCKETIZER.no_history).numpy()
-    read = (buckets.query_to_event != BUCKETIZER.masked).numpy() & has_history[..., None]
+    has_history = buckets.idle != BUCKETIZER.no_history
+    read = (buckets.query_to_event != BUCKETIZER.masked) & has_history[..., None]
     found = [{tuple(np.flatnonzero(row)) for row in read[:, query]} for query in range(6)]
     beginnings = [tuple(range(length)) for length in (1, 2, 3, 4)]
     assert found == [*({*beginnings[:event]} for event in (1, 2, 3, 4)), {()}, {(5,)}]

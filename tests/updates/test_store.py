@@ -238,13 +238,13 @@ def test_a_reader_waits_a_while_for_the_vectors_of_an_update(shop, monkeypatch):
     with Retriever(shop.config.store, poll_seconds=0.01) as retriever:
         first = retriever.version
         release(shop.store, copy_version(shop.store, shop.store, named("next")).version)
-        wait_for(lambda: retriever._waits_until)
+        wait_for(lambda: retriever._follower._waits_until)
         assert retriever.version == first
         assert shop.cli("update")["outcome"] == "unchanged"
         wait_for(lambda: retriever.version == named("next"))
         assert "new" in retriever.recommend(k=999).item_ids
 
-        monkeypatch.setattr("twotower.serving.retriever.VECTORS_WAIT_SECONDS", 0.1)
+        monkeypatch.setattr("twotower.serving.follower.VECTORS_WAIT_SECONDS", 0.1)
         release(shop.store, copy_version(shop.store, shop.store, named("last")).version)
         wait_for(lambda: retriever.version == named("last"))
 

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 import xxhash
 
-from twotower.version.ids import Ids, write_ids
+from twotower.version.ids import open_ids, write_ids
 
 
 def key(text):
@@ -14,7 +14,7 @@ def table(folder, ids):
     ids = sorted(ids, key=key)
     keys = np.array(list(map(key, ids)), np.int64)
     write_ids(folder / "ids", keys, pa.chunked_array([ids[:1], ids[1:]], pa.string()))
-    return Ids(folder / "ids"), ids
+    return open_ids(folder / "ids"), ids
 
 
 @pytest.mark.parametrize("known", [[], ["7"], ["0104257", "104257", "é", "a b", "'; --", "\0"]])
