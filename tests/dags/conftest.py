@@ -53,10 +53,10 @@ def run_dag(airflow_home, tmp_path):
     from airflow.utils.session import create_session
     from sqlalchemy import select
 
-    def run(project, kind="nightly", **params):
+    def run(project, kind="nightly", name="shop", **params):
         file = airflow_home / "dags" / "shop.py"
-        file.write_text(DAG_FILE.format(config=str(project.file), name="shop"))
-        dag = {each.dag_id: each for each in runpy.run_path(str(file))["dags"]}[f"shop_{kind}"]
+        file.write_text(DAG_FILE.format(config=str(project.file), name=name))
+        dag = {each.dag_id: each for each in runpy.run_path(str(file))["dags"]}[f"{name}_{kind}"]
         # It pauses a second for each task that a failure has to pass through.
         with mock.patch("time.sleep", lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.05))):
             dag_run = dag.test(logical_date=None, run_after=datetime.now(UTC), run_conf=params)

@@ -39,7 +39,9 @@ def test_a_runs_link_opens_for_those_who_may_read_its_logs(location, tmp_path, r
     project = Project.create(tmp_path, store=location)
     shop = Shop(project.store, tmp_path)
     first, second = shop.release(1), shop.release(2)
-    note = run_dag(project, as_of="2999-01-01").note  # the quickest run: its plan fails
+    # Airflow may keep a DAG's earlier form, and so its store, for half a minute. Hence the names.
+    name = "bucket" if "://" in location else "folder"
+    note = run_dag(project, name=name, as_of="2999-01-01").note  # the quickest run: its plan fails
     (url,) = re.findall(r"\[Report\]\((.*)\)", note)
     assert f"Live: {second}." in note and KEY not in note and SECRET not in note
 

@@ -166,7 +166,8 @@ class World:
         if not self.undoable:
             return
         number = self.undoable.pop(self.rng.choice([-1, self.rng.randrange(len(self.undoable))]))
-        assert undo(self.shop.config, number).outcome == "undone"
+        while any(each.number == number for each in self.shop.store.updates.head().applied):
+            assert undo(self.shop.config, number).outcome == "undone"  # changes, and then events
         for change in self.model.changes:
             change.undone = next(self.clock) if change.update == number else change.undone
         wrong = {event for event, by in self.model.updated.items() if by == number}
