@@ -2,19 +2,15 @@
 
 import argparse
 import http.client
-import json
 import os
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
+from benchmarks.scale.server import post, serving
 from twotower import Retriever
 from twotower.config import load_config
 from twotower.run import Run
@@ -23,26 +19,6 @@ from twotower.steps.export.tables import export_lists, lists
 from twotower.store.folder import Folder
 
 USERS = 1000
-
-
-@contextmanager
-def server(config: str) -> Iterator[Callable[[dict], bytes]]:
-    command = [Path(sys.executable).with_name("twotower"), "serve", "--port=0", "--config", config]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        assert process.stderr
-        port = int(process.stderr.readline().split(";")[0].rpartition(":")[2])
-        connection = http.client.HTTPConnection("127.0.0.1", port)
-
-        def post(body: dict) -> bytes:
-            connection.request("POST", "/recommend", json.dumps(body).encode())
-            reply = connection.getresponse()
-            assert reply.status == 200, reply.read()
-            return reply.read()
-
-        try:
-            yield post
-        finally:
-            process.terminate()
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -59,10 +35,11 @@ def main() -> None:
     retriever = Retriever(config.store)
     version = retriever.current
     users = version.users.ids.names(np.arange(min(USERS, len(version.users))))
-    with server(args.config) as post:
+    with serving(config.store) as port:
+        connection = http.client.HTTPConnection("127.0.0.1", port)
         ways = {
             "plain": lambda user: retriever.recommend(user_id=user, rank=False),
-            "over HTTP": lambda user: post({"user_id": user, "rank": False}),
+            "over HTTP": lambda user: post(connection, {"user_id": user, "rank": False}),
         } | ({"ranked": lambda user: retriever.recommend(user_id=user)} if version.ranker else {})
         times: dict[str, list[float]] = {name: [] for name in ways}
         for first in range(0, len(users), 50):  # in turns, so that all meet the same noise

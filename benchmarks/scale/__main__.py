@@ -26,6 +26,7 @@ STAGES = {
     "autofaiss": "peer",
     "search": "search",
     "reader": "reader",
+    "server": "server",
     "update": "update",
 }
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
@@ -40,7 +41,7 @@ def measure(stage: str, items: int) -> None:
     project = (RESULTS / str(items)).absolute()
     function = getattr(import_module(f"benchmarks.scale.{STAGES[stage]}"), stage)
     with (
-        patch.dict(os.environ, ONE_THREAD if stage == "reader" else {}),
+        patch.dict(os.environ, ONE_THREAD if stage in ("reader", "server") else {}),
         ProcessPoolExecutor(1, get_context("spawn")) as pool,
     ):
         result = pool.submit(function, project, items).result()

@@ -31,11 +31,16 @@ def tables() -> str:
         _table("Stage|Items|twotower|Peer|Ratio", _against_peers(found)),
         _table("Items|Search at recall 0.95|Filter|twotower, ms|Peer, ms|Ratio", _searches(found)),
         _table("Run|Items|Time|Peak memory|By step, s", _runs(found)),
-        _table("Items|Filter|Median, ms|p99, ms|Recall|Faster than the scan", _requests(found)),
+        _table(
+            "Items|Filter|Median, ms|p99, ms|Recall|Faster than the scan|At p99", _requests(found)
+        ),
         _table(
             "Items|Reader opens in|Resident|Bytes a dimension|A million events", _readers(found)
         ),
         _table("Items|Filter|Median, ms|With 1% changed|p99, ms|With 1% changed", _updated(found)),
+        _table(
+            "Items|HTTP requests a second: one worker|Two|Start of a small reader", _servers(found)
+        ),
         _table("Items|Embedding, estimated|Real|Index, estimated|Real", _estimates(found)),
     ]
     return "\n\n".join(filter(None, parts))
@@ -165,8 +170,8 @@ def _requests(found: Results) -> Iterator[tuple]:
         for name, run in reader["filters"].items():
             short = f", {run['short']} answers short" if run["short"] else ""
             times = f"{run['ms']:.2f}", f"{run['p99']:.1f}"
-            gain = reader["scan"]["ms"] / run["ms"]
-            yield _count(items), name, *times, f"{run['recall']:.3f}{short}", f"{gain:.1f}"
+            gains = (f"{reader['scan']['ms'] / run[key]:.1f}" for key in ("ms", "p99"))
+            yield _count(items), name, *times, f"{run['recall']:.3f}{short}", *gains
 
 
 def _updated(found: Results) -> Iterator[tuple]:
@@ -176,6 +181,12 @@ def _updated(found: Results) -> Iterator[tuple]:
                 (f"{old:.2f}", f"{new:.2f}, {new / old - 1:+.0%}") for old, new in run.values()
             ]
             yield _count(items), name, *cells[0], *cells[1]
+
+
+def _servers(found: Results) -> Iterator[tuple]:
+    for items, server in ((items, s["server"]) for items, s in found.items() if "server" in s):
+        rates = (f"{rate:,.0f}" for rate in server["per_second"])
+        yield _count(items), *rates, f"{server['start_cpu_seconds']:.2f} s of CPU"
 
 
 def _estimates(found: Results) -> Iterator[tuple]:
