@@ -44,10 +44,14 @@ def bits_at(bits: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return (bits.view(np.uint8)[positions >> 3] >> (positions & 7).astype(np.uint8) & 1).view(bool)
 
 
-def bitmap_of(positions: np.ndarray, words: int) -> np.ndarray:
-    """A bitmap in which these distinct positions are set."""
-    bits = np.zeros(words, np.uint64)
+def set_bits(bits: np.ndarray, positions: np.ndarray) -> None:
+    """These positions must be distinct, and not set yet."""
     np.add.at(bits.view(np.uint8), positions >> 3, np.uint8(1) << (positions & 7).astype(np.uint8))
+
+
+def bitmap_of(positions: np.ndarray, words: int) -> np.ndarray:
+    bits = np.zeros(words, np.uint64)
+    set_bits(bits, positions)
     return bits
 
 

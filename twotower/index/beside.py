@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from twotower.arrays import find
-from twotower.index.exact import NO_HITS, Hits, dot, top_positions
+from twotower.index.exact import dot, top_positions
 
 SPARSE_SHARE = 0.15  # below this share, fetching the items that pass beats scoring them all
 
@@ -25,14 +25,13 @@ class Beside(NamedTuple):
         taken[positions >= 0] = self.vectors[positions[positions >= 0]]
         return taken
 
-    def shortlist(self, query: np.ndarray, passing: np.ndarray, k: int) -> Hits:
-        """The top k in no order. `passing` has the ascending positions of those allowed."""
-        if not len(passing):
-            return NO_HITS
+    def shortlist(self, query: np.ndarray, passing: np.ndarray, k: int) -> "Beside":
+        """The top k, or a few more. `passing` has the ascending positions of those allowed."""
         if len(passing) < SPARSE_SHARE * len(self.rows):
-            scores = dot(self.vectors.take(passing, axis=0), query)
+            best = passing[top_positions(dot(self.vectors.take(passing, axis=0), query), k)]
+        elif (failing := len(self.rows) - len(passing)) <= k:  # few enough to drop afterwards
+            best = top_positions(dot(self.vectors, query), k + failing)
+            best = best[find(passing, best) >= 0] if failing else best
         else:
-            scores = dot(self.vectors, query)
-            scores = scores if len(passing) == len(scores) else scores.take(passing)
-        best = top_positions(scores, k)
-        return Hits(self.rows[passing[best]], scores[best])
+            best = passing[top_positions(dot(self.vectors, query).take(passing), k)]
+        return Beside(self.stored, self.rows[best], self.vectors.take(best, axis=0))

@@ -14,6 +14,7 @@ from twotower.version.files import INDEX, SLOTS
 from twotower.version.vectors import read_unlisted, read_vectors
 
 SPARSE_SHARE = 0.15  # below this share of a list, fetching its members beats scanning all its codes
+NEARLY_ALL = 0.9  # above this share of the items, striking out the others beats picking these
 
 
 class Shortlist(NamedTuple):
@@ -116,10 +117,14 @@ class InvertedIndex:
         words, lengths = self.slots.words(lists), self.slots.lengths[lists]
         scores = self._scan(self.pad(query), lists, lengths)
         scores.reshape(-1, WORD)[...] += list_scores.repeat(lengths)[:, None]
-        if within:
+        if within and within.size < NEARLY_ALL * self.items:
             allowed = unpack(within.bits[words]).nonzero()[0]
             positions = allowed[top_positions(scores.take(allowed), k)]
         else:
+            if within:
+                scores[
+                    unpack(self.slots.filled[words] & ~within.bits[words]).nonzero()[0]
+                ] = -np.inf
             positions = top_positions(scores, k)
         visit_ranks = lengths.cumsum().searchsorted(positions // WORD, "right")
         return Shortlist(self.slots.rows_at(words, positions), scores[positions], visit_ranks)

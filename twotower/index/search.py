@@ -152,7 +152,8 @@ def _by_dot_product(
             answers.append(NO_HITS)
             continue
         if beside and within and len(within.beside):
-            vectors, more = beside, beside.shortlist(query.vector, within.beside, query.depth)
+            vectors = best = beside.shortlist(query.vector, within.beside, query.depth)
+            more = Hits(best.rows, dot(best.vectors, query.vector))
         if i in shared:
             rows = shared[i]
         elif query.exact or (within and not within.size):

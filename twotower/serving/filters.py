@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from twotower.arrays import WORD, bitmap_of, bits_at, find, unpack
+from twotower.arrays import WORD, bitmap_of, bits_at, find, set_bits, unpack
 from twotower.columns import ColumnType
 from twotower.errors import InputError
 from twotower.index.slots import Slots, Subset
@@ -110,12 +110,12 @@ def _passing_now(
     words: int,
     condition: Condition,
 ) -> np.ndarray:
-    before, bits = stored(condition), np.zeros(words, np.uint64)
-    bits[: len(before)] = before
+    before = stored(condition)
+    bits = np.append(before, np.zeros(words - len(before), np.uint64))
     if cells := columns.get(condition.column):
         passes = unpack(_passing({condition.column: cells.column}, condition))
         bits &= cells.unchanged
-        bits |= bitmap_of(cells.slots[passes[: len(cells.slots)]], words)
+        set_bits(bits, cells.slots.take(passes.nonzero()[0]))
     return bits
 
 

@@ -24,6 +24,7 @@ from twotower.updates.takers import Timelines, timelines
 from twotower.version import files
 from twotower.version.item_vectors import ITEM_VECTORS, to_item_vectors
 
+MIN_RISE = 0.1  # as a share of what the night expected of an item
 MAX_EVENTS = 1_000_000
 MAX_MOVED = 20_000
 """Every request scores all of them. The tenth that rises most, and items that events create,
@@ -75,6 +76,8 @@ def moved_items(version: Version) -> tuple[pa.Table, pa.Table]:
     by_need = np.lexsort([-rise, counts <= FEW_EVENTS, ~is_new])
     rising = np.argsort(-rise, kind="stable")[: MAX_MOVED // 10]
     kept = np.union1d(by_need[: max(MAX_MOVED, int(is_new.sum()))], rising)
+    if len(kept) > MAX_MOVED // 10:  # then each one costs time, and a slight rise is not worth it
+        kept = kept[(is_new | is_featureless | (rise > MIN_RISE * night))[kept]]
     if not len(kept):
         return none, none
     vectors = _vectors(version, rows[kept])
