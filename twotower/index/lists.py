@@ -122,9 +122,8 @@ class InvertedIndex:
             positions = allowed[top_positions(scores.take(allowed), k)]
         else:
             if within:
-                scores[
-                    unpack(self.slots.filled[words] & ~within.bits[words]).nonzero()[0]
-                ] = -np.inf
+                others = unpack(self.slots.filled[words] & ~within.bits[words])
+                scores[others.nonzero()[0]] = -np.inf
             positions = top_positions(scores, k)
         visit_ranks = lengths.cumsum().searchsorted(positions // WORD, "right")
         return Shortlist(self.slots.rows_at(words, positions), scores[positions], visit_ranks)
