@@ -187,7 +187,7 @@ def _probe(index: InvertedIndex, budget: SearchBudget, query: Query, beside: Hit
     fetch = keep + len(query.excluded)
     # The top k of a random share of the items lies as deep as the top k / share of them all.
     share = within.size / index.items if within else 1
-    filtered = share < 1 - EXCLUDED_SHARE
+    filtered = within is not None and (within.is_filter or share < 1 - EXCLUDED_SHARE)
     scan_goal = max(
         share * budget.items_to_scan(query.depth / share), fetch, MIN_FILTERED_SCAN * filtered
     )

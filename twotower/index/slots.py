@@ -25,6 +25,9 @@ class Subset(NamedTuple):
     size: int
     beside: np.ndarray = NO_ROWS
     """The ascending positions of those beside the index (see `index.beside`). `size` omits them."""
+    is_filter: bool = True
+    """False if it lacks only what an update has masked. A filter may shut out all that a user
+    likes, however few items that is, so a search under one checks itself more strictly."""
 
     @property
     def total(self) -> int:

@@ -75,7 +75,8 @@ class ChangedFilters(Filters):
         split = partial(_split, self.slots, indexed, listed, slots_of(beside[listed]))
         self.passing = lru_cache(CACHE_SIZE)(partial(_passing_now, stored.passing, columns, words))
         self._subset = lru_cache(CACHE_SIZE)(partial(_subset, self.passing, split))
-        self._unfiltered = self.slots.subset(indexed, listed) if len(masked) else None
+        served = self.slots.subset(indexed, listed)._replace(is_filter=False)
+        self._unfiltered = served if len(masked) else None
 
 
 class _ChangedCells(NamedTuple):
