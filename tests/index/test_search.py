@@ -51,12 +51,12 @@ def test_a_filter_costs_neither_results_nor_recall(built, share):
     assert recall(built.ask(OTHERS, 500, passing), OTHERS, 500, passing) >= 0.95
 
 
-@pytest.mark.parametrize("k", [10, 500])
-def test_a_filter_that_shuts_out_all_that_the_user_likes(built, k):
+@pytest.mark.parametrize(("k", "share"), [(10, 0.5), (500, 0.5), (500, 0.92)])
+def test_a_filter_that_shuts_out_all_that_the_user_likes(built, k, share):
     shares = []
     for user in OTHERS:
         liking = np.bincount(TASTE, VECTORS @ user) / np.bincount(TASTE)
-        passing = (liking < np.median(liking))[TASTE] & LISTED
+        passing = (liking < np.quantile(liking, share))[TASTE] & LISTED
         shares.append(recall(built.ask([user], k, passing), [user], k, passing))
     assert np.mean(shares) >= 0.95
 
