@@ -48,7 +48,8 @@ def test_status_follows_an_update_and_its_undoing(project, text):
     for part in (f"Its newest event: {newest}", "Its update: 1, with 20 items", "twotower reembed"):
         assert part in lines
 
-    assert text("update", "--undo").startswith("Took back update 1, which had 20 changed items")
+    assert text("update", "--undo").startswith("Took back 20 changed items and 0 new events")
+    assert text("update", "--undo").startswith(f"Took back 0 changed items and {new:,} new events")
     undone = project.cli("status")["freshness"]
     for key in ("stock_as_of", "newest_event", "changed_items", "reembed_due"):
         assert undone[key] == before["freshness"][key]

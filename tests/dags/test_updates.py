@@ -84,7 +84,7 @@ def test_a_refusal_fails_at_once_and_force_overrides_it(shop, run_dag):
     forced = run_dag(shop, "update", force=True)
     assert forced.state == "success" and in_stock(shop) == []
     assert "Next: run the re-embed DAG, since " in forced.note
-    assert run_dag(shop, "update", undo=2).note.startswith("Took back update 2")
+    assert run_dag(shop, "update", undo=2).note.startswith("Took back 240 changed items")
     assert len(in_stock(shop)) == 192
 
 
